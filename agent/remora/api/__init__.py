@@ -1,0 +1,149 @@
+"""Everything that a plugin may use. The rest of the `remora` package is private to it.
+
+The CLI imports this too, so nothing here may import aiohttp or asyncio when it loads.
+"""
+
+from remora.api.addresses import is_loopback, join_address, split_address
+from remora.api.agent import Agent, Contribution, Implementation, time_limit
+from remora.api.cluster import Cluster, Node
+from remora.api.errors import (
+    BadRequest,
+    ConfigError,
+    Conflict,
+    DiskFull,
+    DuplicateId,
+    JobFailure,
+    NotFound,
+    NotSupported,
+    PluginError,
+    RemoraError,
+    StoreRefused,
+    TooLarge,
+    Unavailable,
+    suggestion,
+)
+from remora.api.hookspecs import API_VERSION, hookimpl
+from remora.api.job_views import DrainState, DriverInfo, JobDetails, JobPage, JobQuery
+from remora.api.jobs import (
+    JOB_UID_KEY,
+    Attempt,
+    DriverLink,
+    Job,
+    JobEvent,
+    JobPatch,
+    JobRequest,
+    JobStatus,
+    Launch,
+    Policy,
+    Resources,
+    now_ms,
+)
+from remora.api.journal import Hold, Holds, Journal, Statement
+from remora.api.processes import Tree, TreeExit, Trees, TreeSpec, Usage
+from remora.api.ray import (
+    Bridge,
+    RayActor,
+    RayBundle,
+    RayCluster,
+    RayClusters,
+    RayDriver,
+    RayIdentity,
+    RayNode,
+    RayPlacementGroup,
+)
+from remora.api.redaction import redact_runtime_env, redact_urls
+from remora.api.routes import Route, Routes, from_browser, read_body, read_query
+from remora.api.runtime_env import Packages
+from remora.api.services import Jobs, LogChunk, Logs, Placement, Reservations
+from remora.api.settings import AgentSettings, Settings
+from remora.api.snapshot import Section
+from remora.api.status import AgentStatus, PluginStatus, StoreStatus
+from remora.api.stores import Blobs, Store
+from remora.api.validation import Duration, Size, convert
+
+__all__ = [
+    "API_VERSION",
+    "JOB_UID_KEY",
+    "Agent",
+    "AgentSettings",
+    "AgentStatus",
+    "Attempt",
+    "BadRequest",
+    "Blobs",
+    "Bridge",
+    "Cluster",
+    "ConfigError",
+    "Conflict",
+    "Contribution",
+    "DiskFull",
+    "DrainState",
+    "DriverInfo",
+    "DriverLink",
+    "DuplicateId",
+    "Duration",
+    "Hold",
+    "Holds",
+    "Implementation",
+    "Job",
+    "JobDetails",
+    "JobEvent",
+    "JobFailure",
+    "JobPage",
+    "JobPatch",
+    "JobQuery",
+    "JobRequest",
+    "JobStatus",
+    "Jobs",
+    "Journal",
+    "Launch",
+    "LogChunk",
+    "Logs",
+    "Node",
+    "NotFound",
+    "NotSupported",
+    "Packages",
+    "Placement",
+    "PluginError",
+    "PluginStatus",
+    "Policy",
+    "RayActor",
+    "RayBundle",
+    "RayCluster",
+    "RayClusters",
+    "RayDriver",
+    "RayIdentity",
+    "RayNode",
+    "RayPlacementGroup",
+    "RemoraError",
+    "Reservations",
+    "Resources",
+    "Route",
+    "Routes",
+    "Section",
+    "Settings",
+    "Size",
+    "Statement",
+    "Store",
+    "StoreRefused",
+    "StoreStatus",
+    "TooLarge",
+    "Tree",
+    "TreeExit",
+    "TreeSpec",
+    "Trees",
+    "Unavailable",
+    "Usage",
+    "convert",
+    "from_browser",
+    "hookimpl",
+    "is_loopback",
+    "join_address",
+    "now_ms",
+    "read_body",
+    "read_query",
+    "redact_runtime_env",
+    "redact_urls",
+    "split_address",
+    "suggestion",
+    "time_limit",
+]

@@ -1,0 +1,66 @@
+"""The other agents that share our store."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import msgspec
+
+from remora.api.job_views import JobQuery
+from remora.api.jobs import Job
+from remora.api.journal import Hold
+from remora.api.status import PluginStatus
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+
+class Node(msgspec.Struct, frozen=True, kw_only=True):
+    """An agent, as it last reported itself to the store."""
+
+    format: int = 1
+    id: str
+    name: str
+    url: str
+    version: str
+    state: Literal["alive", "unreachable", "dead"] = "alive"
+    state_message: str | None = None
+    start_time: int
+    heartbeat_time: int
+    draining: bool = False
+    ray_node_id: str | None = None
+    plugins: list[PluginStatus] = []
+    report: dict[str, Any] = {}
+    """What each plugin's `node_report` hook returned, by plugin."""
+
+
+class Cluster(Protocol):
+    """Methods raise `Unavailable` when they need the store or a peer that does not answer."""
+
+    async def nodes(self) -> list[Node]:
+        """Return every agent, this one included."""
+
+    async def forward(self, request: web.Request, agent_id: str) -> web.StreamResponse:
+        """Have another agent answer a request, which may be a stream or a websocket."""
+
+    async def claim(self, job: Job) -> None:
+        """Reserve the id that a caller chose for a new job, or raise `DuplicateId`."""
+
+    async def find(self, id: str) -> Job | None:
+        """Return another agent's job: from its owner if that answers, else the store's copy."""
+
+    async def forward_job(self, request: web.Request, job: Job) -> web.StreamResponse:
+        """Have the owner of a job that `find` returned answer a request about it."""
+
+    async def relay_log(self, job: Job, socket: web.WebSocketResponse) -> None:
+        """Send the log of a job that was just handed over to a follower, until the job ends."""
+
+    def jobs(self) -> AsyncGenerator[list[Job]]:
+        """Yield the other agents' jobs in batches."""
+
+    async def page(self, query: JobQuery) -> list[Job]:
+        """Return up to `query.limit` of the other agents' jobs, newest first."""
+
+    async def hand_over(self, job: Job, holds: Sequence[Hold]) -> bool:
+        """Offer a job to the agent `job.handing_to`. False if that refuses or is dead."""

@@ -1,0 +1,96 @@
+"""Errors that are meant for a user: each is one plain sentence, an HTTP status and a code."""
+
+from collections.abc import Iterable
+
+
+class RemoraError(Exception):
+    """A deliberate refusal. Raising one is never counted as a fault of the plugin."""
+
+    status = 500
+    code = "error"
+    retry_after: int | None = None
+
+
+class BadRequest(RemoraError):
+    status = 400
+    code = "bad_request"
+
+
+class NotFound(RemoraError):
+    status = 404
+    code = "not_found"
+
+
+class Conflict(RemoraError):
+    status = 409
+    code = "conflict"
+
+
+class TooLarge(RemoraError):
+    status = 413
+    code = "too_large"
+
+
+class NotSupported(RemoraError):
+    status = 501
+    code = "not_supported"
+
+
+class Unavailable(RemoraError):
+    """It cannot be done now, and may work later."""
+
+    status = 503
+    code = "unavailable"
+    retry_after: int | None = 2
+
+
+class DiskFull(Unavailable):
+    status = 507
+    code = "disk_full"
+
+
+class StoreRefused(Unavailable):
+    """The store answers, but rejects our credentials. At first contact this ends the agent."""
+
+    code = "store_refused"
+
+
+class DuplicateId(RemoraError):
+    # KubeRay recognises a duplicate only by this status and the last sentence.
+    status = 500
+    code = "duplicate_id"
+
+    def __init__(self, id: str) -> None:
+        super().__init__(f"Job {id!r} already exists. Please use a different submission_id.")
+
+
+class PluginError(RemoraError):
+    """A plugin crashed or overran its time limit. The message names it."""
+
+    code = "plugin_error"
+
+
+class ConfigError(RemoraError):
+    """A setting is wrong. At start-up this ends the agent with exit code 78."""
+
+    code = "bad_config"
+
+
+class JobFailure(RemoraError):
+    """Fails the job that is being admitted or prepared, with one of Ray's error types."""
+
+    code = "job_failure"
+
+    def __init__(self, message: str, error_type: str = "RUNTIME_ENV_SETUP_FAILURE") -> None:
+        super().__init__(message)
+        self.error_type = error_type
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """Return "; did you mean 'x'?" for the nearest choice, or list them all."""
+    import difflib
+
+    names = sorted(choices)
+    if close := difflib.get_close_matches(wrong, names, n=1):
+        return f"; did you mean {close[0]!r}?"
+    return f"; the choices are {', '.join(names)}." if names else "."

@@ -1,0 +1,155 @@
+"""Every hook that a plugin can implement.
+
+Plugins are called in load order: the built-ins by name, then the others by name. pluggy's
+`tryfirst` and `trylast` move an implementation. It may leave out arguments that it does not need.
+
+Plain functions are declarations: each is called once, at load, and an error fails the plugin.
+Async hooks have a time limit (`hook_timeout`, or their own `time_limit`), and a crash or an
+overrun is shown as the plugin's last error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    import click
+
+    from remora.api.agent import Agent
+    from remora.api.jobs import Job, JobEvent, JobPatch, Launch
+    from remora.api.journal import Hold
+    from remora.api.routes import Route
+    from remora.api.settings import Settings
+    from remora.api.snapshot import Section
+    from remora.api.stores import Store
+
+API_VERSION = 1
+"""A plugin states the version that it was written for, as `REMORA_API = 1`."""
+
+hookspec = pluggy.HookspecMarker("remora")
+hookimpl = pluggy.HookimplMarker("remora")
+
+
+@hookspec
+def settings_type() -> type[Settings]:
+    """Return the type of this plugin's configuration section. A bad value ends the agent."""
+    raise NotImplementedError
+
+
+@hookspec
+def journal_migrations() -> Sequence[str]:
+    """Return the SQL scripts that build this plugin's tables, oldest first.
+
+    Each runs once, in a transaction. Only ever append to the list. If the journal has seen
+    more scripts than this, it is from a newer release and the agent refuses to start.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def routes() -> Iterable[Route]:
+    """Return HTTP routes. A route that an earlier plugin has taken fails this plugin."""
+    raise NotImplementedError
+
+
+@hookspec
+def cli_commands() -> Iterable[click.Command]:
+    """Return subcommands of `remora`. This is called in the CLI's process, with no agent."""
+    raise NotImplementedError
+
+
+@hookspec
+def runtime_env_fields() -> Iterable[Any]:
+    """Return the runtime_env fields that this plugin sets up."""
+    raise NotImplementedError
+
+
+@hookspec
+def uri_schemes() -> Iterable[Any]:
+    """Return the URI schemes that this plugin can fetch packages from."""
+    raise NotImplementedError
+
+
+@hookspec
+def snapshot_sections() -> Iterable[Section]:
+    """Return sections of the snapshot. One that fails or is slow is named there as missing."""
+    raise NotImplementedError
+
+
+@hookspec
+def open_store(agent: Agent, address: str | None) -> AbstractAsyncContextManager[Store] | None:
+    """Return the cluster store for `--gcs-address`, or None if the address is not this plugin's.
+
+    The first answer is used, before any `lifespan`. Entering it must not wait for the store,
+    which may not be up yet. An error ends the agent.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def lifespan(agent: Agent) -> AsyncIterator[None]:
+    """Set up, `yield` once, and tear down. Write it as an async generator.
+
+    All plugins set up at the same time, so do not use another's service here. An error or a
+    timeout fails this plugin alone. Teardown runs in reverse load order, after requests and
+    tasks have ended, and carries on past errors.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+async def recover(agent: Agent) -> None:
+    """Pick up the work that the last run left, after every `lifespan` and before any request.
+
+    All plugins recover at the same time. An error or a timeout fails this plugin alone.
+    """
+
+
+@hookspec
+async def accept_job(agent: Agent, job: Job) -> Sequence[Hold] | None:
+    """Look at a job before it is stored. Raise `BadRequest` to refuse it.
+
+    Holds that are returned are recorded in one transaction with the job. This also runs on an
+    agent that a job is handed over to. An error or a timeout refuses this job and no other.
+    """
+
+
+@hookspec
+async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
+    """Change how a job starts; return None to leave it alone.
+
+    Runs one plugin at a time, for each attempt, and may run again after an agent restart. It is
+    cancelled if the job is stopped. An error or a timeout fails this job and no other.
+    """
+
+
+@hookspec
+async def job_changed(agent: Agent, event: JobEvent) -> None:
+    """Hear that one of this agent's jobs has a new status, or was deleted.
+
+    Each plugin gets events in order from a queue of its own, so it delays no job and no other
+    plugin. An error loses that one event. Events still queued when the agent ends are lost.
+    """
+
+
+@hookspec
+async def release_hold(agent: Agent, hold: Hold) -> None:
+    """Give back what one of this plugin's holds stands for. It may never have been taken.
+
+    After an error or a timeout this is called again, across restarts, until it returns.
+    """
+
+
+@hookspec
+async def node_report(agent: Agent) -> object:
+    """Return a small value for this node's heartbeat. After an error it is left out."""
+
+
+@hookspec
+async def metrics(agent: Agent) -> Iterable[Any]:
+    """Return metrics for `/metrics`. After an error this plugin's are left out."""
+    raise NotImplementedError

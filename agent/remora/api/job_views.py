@@ -1,0 +1,148 @@
+"""Jobs as clients see them: Ray's shape, and our pages."""
+
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+
+from remora.api.errors import BadRequest
+from remora.api.jobs import DriverLink, Job, JobStatus
+from remora.api.ray import RayDriver
+from remora.api.redaction import redact_runtime_env
+
+Time = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class DriverInfo(msgspec.Struct, frozen=True):
+    id: str
+    node_ip_address: str
+    pid: str  # Ray's client rejects a number.
+
+    @classmethod
+    def of(cls, driver: DriverLink | RayDriver) -> Self:
+        return cls(driver.id, driver.node_ip, str(driver.pid))
+
+
+class JobDetails(msgspec.Struct, frozen=True, kw_only=True):
+    """A submission or a plain driver, in the shape of Ray's Jobs API."""
+
+    type: Literal["SUBMISSION", "DRIVER"]
+    job_id: str | None = None
+    submission_id: str | None = None
+    driver_info: DriverInfo | None = None
+    status: JobStatus
+    entrypoint: str
+    message: str | None = None
+    error_type: str | None = None
+    start_time: int | None = None
+    end_time: int | None = None
+    metadata: dict[str, str] | None = None
+    runtime_env: dict[str, Any] | None = None
+    driver_agent_http_address: str | None = None
+    driver_node_id: str | None = None
+    driver_exit_code: int | None = None
+
+    @classmethod
+    def of_job(cls, job: Job) -> Self:
+        driver = job.drivers[-1] if job.drivers else None
+        started = any(attempt.start_time for attempt in job.attempts)
+        return cls(
+            type="SUBMISSION",
+            job_id=driver.id if driver else None,
+            submission_id=job.id,
+            driver_info=DriverInfo.of(driver) if driver else None,
+            status=job.status,
+            entrypoint=job.entrypoint,
+            message=job.message,
+            error_type=job.error_type,
+            start_time=job.start_time,
+            end_time=job.end_time,
+            metadata=job.metadata,
+            runtime_env=job.runtime_env,
+            driver_agent_http_address=job.agent_url if started else None,
+            driver_node_id=job.ray_node_id,
+            driver_exit_code=job.exit_code,
+        )
+
+    @classmethod
+    def of_driver(cls, driver: RayDriver) -> Self:
+        return cls(
+            type="DRIVER",
+            job_id=driver.id,
+            driver_info=DriverInfo.of(driver),
+            status=JobStatus.RUNNING if driver.alive else JobStatus.SUCCEEDED,
+            entrypoint=driver.entrypoint,
+            start_time=driver.start_time,
+            end_time=driver.end_time,
+            metadata=driver.metadata,
+            runtime_env=driver.runtime_env,
+        )
+
+    def redacted(self) -> Self:
+        if not self.runtime_env:
+            return self
+        return msgspec.structs.replace(self, runtime_env=redact_runtime_env(self.runtime_env))
+
+
+class JobQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Selects a page of submissions, newest first."""
+
+    status: tuple[JobStatus, ...] = ()
+    node: str | None = None
+    metadata: Annotated[tuple[str, ...], msgspec.Meta(max_length=32)] = ()
+    """Each is KEY=VALUE, and all must match."""
+    since: Time | None = None
+    until: Time | None = None
+    """With `since`, bounds the time of submission: since <= time < until."""
+    cursor: str | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
+    reveal: bool = False
+    """Whether replies show the values of `env_vars`."""
+
+    def __post_init__(self) -> None:
+        for pair in self.metadata:
+            if "=" not in pair:
+                raise ValueError(f"the metadata filter {pair!r} is not KEY=VALUE")
+
+    @staticmethod
+    def position(job: Job) -> tuple[int, str]:
+        """A job's place in the order; pages run from the highest to the lowest."""
+        return job.start_time, job.uid
+
+    @staticmethod
+    def cursor_after(job: Job) -> str:
+        return f"{job.start_time}.{job.uid}"
+
+    @property
+    def below(self) -> tuple[int, str] | None:
+        """The position that the cursor stands for."""
+        if self.cursor is None:
+            return None
+        time, _, uid = self.cursor.partition(".")
+        if not (time.isascii() and time.isdigit() and len(time) < 18 and uid):
+            raise BadRequest("The query has a 'cursor' that no page has given out.")
+        return int(time), uid
+
+    def matches(self, job: Job) -> bool:
+        below, metadata = self.below, job.metadata or {}
+        pairs = (pair.split("=", 1) for pair in self.metadata)
+        return (
+            (not self.status or job.status in self.status)
+            and self.node in (None, job.node)
+            and (self.since is None or job.start_time >= self.since)
+            and (self.until is None or job.start_time < self.until)
+            and (below is None or self.position(job) < below)
+            and all(metadata.get(key) == value for key, value in pairs)
+        )
+
+
+class JobPage(msgspec.Struct, frozen=True, kw_only=True):
+    jobs: list[Job]
+    next_cursor: str | None = None
+    warning: str | None = None
+    """Says so if other agents' jobs are missing."""
+
+
+class DrainState(msgspec.Struct, frozen=True, kw_only=True):
+    draining: bool
+    running: int
+    queued: int

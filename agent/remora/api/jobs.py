@@ -1,0 +1,183 @@
+"""A job's record, and what plugins can add to a job before it starts."""
+
+import enum
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import msgspec
+
+from remora.api.processes import Usage
+from remora.api.redaction import redact_runtime_env
+
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
+
+JOB_UID_KEY = "remora_job_uid"
+"""The key in a driver's metadata that names its job. A submission id can be used again."""
+
+
+def now_ms() -> int:
+    """The time as every record holds it: milliseconds since the epoch."""
+    return time.time_ns() // 1_000_000
+
+
+class JobStatus(enum.StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    STOPPED = "STOPPED"
+
+    @property
+    def final(self) -> bool:
+        return self not in (JobStatus.PENDING, JobStatus.RUNNING)
+
+
+class JobRequest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The body of a submission, as Ray defines it."""
+
+    entrypoint: str
+    submission_id: str | None = None
+    job_id: str | None = None
+    runtime_env: dict[str, Any] | None = None
+    metadata: dict[str, str] | None = None
+    entrypoint_num_cpus: Amount | None = None
+    entrypoint_num_gpus: Amount | None = None
+    entrypoint_memory: Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None = None
+    entrypoint_resources: dict[str, Amount] | None = None
+    entrypoint_label_selector: dict[str, str] | None = None
+
+
+class Resources(msgspec.Struct, frozen=True, kw_only=True):
+    """What the entrypoint needs, under Ray's names: "CPU", "GPU", "memory" and custom ones."""
+
+    amounts: dict[str, float] = {}
+    labels: dict[str, str] = {}
+
+
+class Policy(msgspec.Struct, frozen=True, kw_only=True):
+    """The job's `remora/` metadata keys, parsed."""
+
+    priority: int = 0
+    active_deadline_seconds: float | None = None
+    backoff_limit: int = 0
+    delete_after_seconds: float | None = None
+
+
+class Attempt(msgspec.Struct, frozen=True, kw_only=True):
+    """One try at a job. `start_time` is null if the entrypoint never started."""
+
+    number: int
+    start_time: int | None = None
+    end_time: int | None = None
+    exit_code: int | None = None
+    error_type: str | None = None
+
+
+class DriverLink(msgspec.Struct, frozen=True, kw_only=True):
+    """A Ray driver that a job has started."""
+
+    id: str
+    session: str
+    node_ip: str
+    pid: int
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    """A submitted job, as its owner last recorded it. Times are milliseconds since the epoch."""
+
+    format: int = 1
+    id: str
+    """The submission id. It can be used again after a delete."""
+    uid: str
+    """Never used again, and safe as a file name."""
+    revision: int = 0
+    owner: str
+    """The id of the one agent that may change this record."""
+    node: str
+    agent_url: str
+
+    entrypoint: str
+    runtime_env: dict[str, Any] | None = None
+    metadata: dict[str, str] | None = None
+    resources: Resources | None = None
+    policy: Policy = Policy()
+    managed_by: str | None = None
+    """What submitted the job and decides when it is deleted, such as "rayjob/train"."""
+
+    status: JobStatus = JobStatus.PENDING
+    message: str = ""
+    error_type: str | None = None
+    exit_code: int | None = None
+    start_time: int
+    """When it was submitted, as in Ray."""
+    end_time: int | None = None
+    attempt: int = 1
+    attempts: tuple[Attempt, ...] = ()
+    usage: Usage | None = None
+
+    ray_address: str | None = None
+    """The GCS of the job's Ray cluster: the agent's own, unless `private_cluster` is set."""
+    private_cluster: bool = False
+    ray_session: str | None = None
+    ray_node_id: str | None = None
+    drivers: tuple[DriverLink, ...] = ()
+    drivers_unknown: bool = False
+    """The cluster did not answer when the job ended, so `drivers` may be incomplete."""
+
+    stop_requested: bool = False
+    retry_at: int | None = None
+    waiting_since: int | None = None
+    handing_to: str | None = None
+    handed_from: str | None = None
+    deleted: bool = False
+
+    @property
+    def attempt_key(self) -> str:
+        """Names the current attempt: its process tree, its directory and its holds."""
+        return f"{self.uid}-{self.attempt}"
+
+    def redacted(self) -> Self:
+        """Return the record without the secrets that its runtime_env may hold."""
+        if not self.runtime_env:
+            return self
+        return msgspec.structs.replace(self, runtime_env=redact_runtime_env(self.runtime_env))
+
+
+class JobEvent(msgspec.Struct, frozen=True, kw_only=True):
+    """A job has reached a status, or was deleted. `sequence` grows with each on one agent."""
+
+    sequence: int
+    time: int
+    id: str
+    uid: str
+    revision: int
+    node: str
+    status: JobStatus
+    attempt: int
+    message: str
+    error_type: str | None
+    exit_code: int | None
+    metadata: dict[str, str] | None
+    deleted: bool
+
+
+class Launch(msgspec.Struct, frozen=True, kw_only=True):
+    """How a job's entrypoint will start, as far as it has been prepared."""
+
+    directory: Path
+    """The working directory: at first an empty one of this attempt's own, removed at its end."""
+    env: Mapping[str, str]
+    worker_runtime_env: Mapping[str, Any]
+    """The runtime_env that the job's drivers pass on to Ray's workers."""
+    log: Path
+    """The job's log. Append to it to tell the user about slow preparations."""
+
+
+class JobPatch(msgspec.Struct, frozen=True, kw_only=True):
+    """Changes to a `Launch`. `env` is merged; the others replace."""
+
+    env: Mapping[str, str] = {}
+    directory: Path | None = None
+    worker_runtime_env: Mapping[str, Any] | None = None

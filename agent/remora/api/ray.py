@@ -1,0 +1,153 @@
+"""What plugins can ask of a Ray cluster. The agent itself never imports Ray."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+
+from remora.api.stores import Blobs
+
+
+class RayIdentity(msgspec.Struct, frozen=True, kw_only=True):
+    session: str
+    """Differs between any two clusters, even at one address."""
+    version: str
+    commit: str = ""
+
+
+class RayDriver(msgspec.Struct, frozen=True, kw_only=True):
+    """A process that called `ray.init()`. Its id is unique only within its session."""
+
+    id: str
+    session: str
+    node_ip: str
+    pid: int
+    alive: bool
+    start_time: int
+    end_time: int
+    entrypoint: str
+    namespace: str
+    metadata: dict[str, str]
+    runtime_env: dict[str, Any]
+
+    @property
+    def internal(self) -> bool:
+        return self.namespace.startswith("_ray_internal_")
+
+
+class RayNode(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    ip: str
+    name: str
+    hostname: str
+    alive: bool
+    is_head: bool
+    state_message: str | None
+    resources: dict[str, float]
+    labels: dict[str, str]
+    start_time: int
+    end_time: int
+    session_dir: str
+
+    @property
+    def log_dir(self) -> Path:
+        return Path(self.session_dir, "logs")
+
+
+class RayActor(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    job_id: str
+    class_name: str
+    name: str
+    namespace: str
+    state: str
+    node_id: str | None
+    worker_id: str | None
+    ip: str
+    port: int
+    pid: int
+    detached: bool
+    restarts: int
+    start_time: int
+    end_time: int
+    resources: dict[str, float]
+    runtime_env: dict[str, Any]
+    placement_group_id: str | None
+    repr_name: str
+    death_cause: str | None
+
+
+class RayBundle(msgspec.Struct, frozen=True, kw_only=True):
+    resources: dict[str, float]
+    node_id: str | None
+
+
+class RayPlacementGroup(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    namespace: str
+    state: str
+    creator_job_id: str
+    detached: bool
+    bundles: list[RayBundle]
+
+
+class RayCluster(Protocol):
+    """One cluster's GCS. Calls have a time limit, and raise `Unavailable` without an answer."""
+
+    @property
+    def address(self) -> str: ...
+
+    @property
+    def last_identity(self) -> RayIdentity | None:
+        """The identity as last seen, without a call."""
+
+    @property
+    def blobs(self) -> Blobs:
+        """Packages where Ray's workers look for them: the blob `x.zip` is `gcs://x.zip`."""
+
+    async def identity(self) -> RayIdentity: ...
+
+    async def drivers(self, id: str | None = None) -> list[RayDriver]:
+        """Return every driver, or those with this Ray job id or submission id."""
+
+    async def nodes(self) -> list[RayNode]: ...
+
+    async def local_node(self) -> RayNode | None:
+        """Return the node that this agent runs beside, preferring a live one."""
+
+    async def actors(self) -> list[RayActor]: ...
+
+    async def placement_groups(self) -> list[RayPlacementGroup]: ...
+
+    async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, dict[str, Any]]:
+        """Return the records that Ray's own dashboard keeps, by submission id."""
+
+    async def kv_get(self, namespace: str, key: str) -> bytes | None: ...
+
+    async def kv_put(self, namespace: str, key: str, value: bytes) -> None: ...
+
+
+class RayClusters(Protocol):
+    """The service through which Ray clusters are reached."""
+
+    @property
+    def home(self) -> RayCluster | None:
+        """The cluster at `--gcs-address`, if that is a GCS."""
+
+    def at(self, address: str) -> RayCluster:
+        """Return the cluster whose GCS is at HOST:PORT. Nothing is sent until it is used."""
+
+    async def disconnect(self, address: str) -> None:
+        """Drop the connection to a cluster that is gone."""
+
+
+class Bridge(Protocol):
+    """The service that runs code under the node's Ray interpreter, connected to the cluster."""
+
+    @property
+    def running(self) -> bool: ...
+
+    async def call(self, script: Path, function: str, *, timeout: float, **arguments: Any) -> Any:
+        """Call a function of a Python file in the bridge. Arguments and result travel as JSON."""

@@ -1,0 +1,34 @@
+"""Keeping secrets out of logs and replies."""
+
+import re
+from typing import Any
+
+REDACTED = "<redacted>"
+
+_URL_USER = re.compile(r"(?<=://)[^\s/]*@")
+_URL_QUERY = re.compile(r"(://[^\s?]{1,2048}\?)[^\s'\"]+")
+
+
+def redact_urls(text: str) -> str:
+    """Hide the user, password and query of every URL in `text`: signed URLs are secrets too."""
+    if "://" not in text:
+        return text
+    return _URL_QUERY.sub(rf"\1{REDACTED}", _URL_USER.sub(f"{REDACTED}@", text))
+
+
+def redact_runtime_env(runtime_env: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Hide the values of `env_vars` and the credentials of URLs."""
+    if not runtime_env:
+        return runtime_env
+    hidden: dict[str, Any] = _without_credentials(runtime_env)
+    if isinstance(hidden.get("env_vars"), dict):
+        hidden["env_vars"] = dict.fromkeys(hidden["env_vars"], REDACTED)
+    return hidden
+
+
+def _without_credentials(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_credentials(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_credentials(item) for item in value]
+    return redact_urls(value) if isinstance(value, str) else value

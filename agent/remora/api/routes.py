@@ -1,0 +1,126 @@
+"""Declaring HTTP routes, and reading their requests."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar, get_origin, get_type_hints
+
+import msgspec
+
+from remora.api.errors import BadRequest, TooLarge
+from remora.api.validation import convert
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+    from remora.api.agent import Agent
+
+T = TypeVar("T")
+H = TypeVar("H", bound="Callable[[Agent, web.Request], Awaitable[object]]")
+
+MAX_BODY_BYTES = 1024 * 1024
+_MAX_DEPTH = 32
+_BROWSER_HEADERS = (
+    "Origin",
+    "Referer",
+    *(f"Sec-Fetch-{part}" for part in ("Mode", "Dest", "Site", "User")),
+    *(f"Access-Control-Request-{part}" for part in ("Method", "Headers")),
+)
+
+
+@dataclass(frozen=True)
+class Route:
+    """One route. The handler returns an aiohttp response, or any value to be sent as JSON.
+
+    A `public` route needs no token. `query`, `body` and `reply` are types that describe the
+    route in the OpenAPI document, as does the handler's docstring.
+    """
+
+    method: str
+    path: str
+    handler: Callable[[Agent, web.Request], Awaitable[object]]
+    public: bool = False
+    query: Any = None
+    body: Any = None
+    reply: Any = None
+
+
+class Routes:
+    """Collects routes by decorator: `@table.get("/remora/v1/things", reply=list[Thing])`."""
+
+    def __init__(self) -> None:
+        self._routes: list[Route] = []
+
+    def __iter__(self) -> Iterator[Route]:
+        return iter(self._routes)
+
+    def add(self, method: str, path: str, **options: Any) -> Callable[[H], H]:
+        def register(handler: H) -> H:
+            self._routes.append(Route(method, path, handler, **options))
+            return handler
+
+        return register
+
+    def get(self, path: str, **options: Any) -> Callable[[H], H]:
+        return self.add("GET", path, **options)
+
+    def post(self, path: str, **options: Any) -> Callable[[H], H]:
+        return self.add("POST", path, **options)
+
+    def put(self, path: str, **options: Any) -> Callable[[H], H]:
+        return self.add("PUT", path, **options)
+
+    def delete(self, path: str, **options: Any) -> Callable[[H], H]:
+        return self.add("DELETE", path, **options)
+
+
+async def read_body(request: web.Request, type: type[T], limit: int = MAX_BODY_BYTES) -> T:
+    """Return the request's JSON body as a `type`, or raise a 4xx that names the cause."""
+    body = bytearray()
+    too_large = TooLarge(f"The request body is larger than the limit of {limit} bytes.")
+    if (request.content_length or 0) > limit:
+        raise too_large
+    async for chunk in request.content.iter_any():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    try:
+        data = msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf"))
+        _check_depth(data, _MAX_DEPTH)
+    except RecursionError:
+        raise BadRequest(f"The request body is nested more than {_MAX_DEPTH} deep.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        cause = str(error).removeprefix("JSON is malformed: ")
+        raise BadRequest(f"The request body is not JSON: {cause}.") from None
+    return convert(data, type, "The request body")
+
+
+def _check_depth(value: object, allowed: int) -> None:
+    if isinstance(value, dict | list):
+        if not allowed:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, allowed - 1)
+
+
+def read_query(request: web.Request, type: type[T]) -> T:
+    """Return the query as a struct. A list field may repeat, and an empty value is absent."""
+    hints = get_type_hints(type)
+    fields = {
+        name: request.query.getall(name) if get_origin(hints.get(name)) in (list, tuple) else value
+        for name, value in request.query.items()
+        if value
+    }
+    return convert(fields, type, "The query", strict=False)
+
+
+def from_browser(request: web.Request) -> bool:
+    """Whether this request is a browser's, which may only read, and is shown no secrets."""
+    headers = request.headers
+    has_token = "Authorization" in headers or "X-Ray-Authorization" in headers
+    return (
+        headers.get("User-Agent", "").startswith("Mozilla")
+        or any(name in headers for name in _BROWSER_HEADERS)
+        or ("Cookie" in headers and not has_token)
+    )

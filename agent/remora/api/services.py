@@ -1,0 +1,127 @@
+"""Services around jobs. Each has one provider, and is looked up when it is used."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from remora.api.job_views import DrainState, JobDetails, JobPage, JobQuery
+from remora.api.jobs import Job, JobEvent, JobRequest, JobStatus
+from remora.api.journal import Hold
+
+
+class Jobs(Protocol):
+    """Runs this agent's jobs. Methods that say "any" also see the rest of the cluster."""
+
+    async def submit(
+        self, request: JobRequest, *, ray_address: str | None = None, managed_by: str | None = None
+    ) -> Job:
+        """Validate a job and put it on disk. `ray_address` replaces the agent's own cluster."""
+
+    async def stop(self, id: str) -> bool:
+        """Start to end a job. Return False if it had ended already."""
+
+    async def delete(self, id: str, *, managed_by: str | None = None) -> None:
+        """Remove a finished job and its log. A managed job takes its manager's name."""
+
+    def get(self, id: str) -> Job | None:
+        """Return the job that this agent owns under a submission id."""
+
+    def by_uid(self, uid: str) -> Job | None:
+        """Return the record of a job, even one that was lately deleted or handed over."""
+
+    def handed_over(self, id: str) -> Job | None:
+        """Return the pointer to a job that was lately handed over: `owner` has it now."""
+
+    async def wait(self, uid: str) -> None:
+        """Return once the job is final, or is no longer this agent's."""
+
+    def log_path(self, job: Job) -> Path: ...
+
+    def counts(self) -> Mapping[JobStatus, int]:
+        """How many of this agent's jobs have each status."""
+
+    def drain_state(self) -> DrainState: ...
+
+    async def local_page(self, query: JobQuery) -> list[Job]:
+        """Return up to `query.limit` of this agent's jobs, newest first, not redacted."""
+
+    async def resolve(self, id: str) -> Job:
+        """Return any submission by either id. Raises `NotFound`, or `BadRequest` for a driver."""
+
+    async def page(self, query: JobQuery) -> JobPage:
+        """Return a page of any agent's jobs, not redacted."""
+
+    async def details(self, id: str) -> JobDetails:
+        """Return any submission or driver by either id, or raise `NotFound`."""
+
+    def all_details(self, missing: list[str] | None = None) -> AsyncGenerator[list[JobDetails]]:
+        """Yield every submission and driver in batches, and add to `missing` what is left out."""
+
+    @property
+    def sequence(self) -> int:
+        """The number of the latest change to any of this agent's records."""
+
+    async def changed_after(self, sequence: int) -> None:
+        """Return once `self.sequence` is above `sequence`."""
+
+    async def changes(self, after: int, limit: int) -> list[tuple[int, Job]]:
+        """Return the records last changed after a sequence number, tombstones and pointers too."""
+
+    def events(self, after: int, limit: int) -> list[JobEvent] | None:
+        """Return the events after a sequence number, or None if some are no longer kept."""
+
+    async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
+        """Become the owner of a job that a peer hands over. Safe to repeat.
+
+        `Conflict` is a definite refusal. After any other error the peer must ask again.
+        """
+
+
+class LogChunk(msgspec.Struct, frozen=True):
+    offset: int
+    data: bytes
+    dropped: int = 0
+    """How many bytes just before this chunk the log cap has removed."""
+
+
+class Logs(Protocol):
+    """Reads logs in bounded pieces. Close each generator, as with `contextlib.aclosing`.
+
+    The first chunk is empty and gives the starting offset. `lines` starts that many lines
+    before the end.
+    """
+
+    def read_job(
+        self, job: Job, *, offset: int = 0, lines: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[LogChunk]:
+        """Read a log of this agent's; with `follow`, until the job is final and all is read."""
+
+    def read_file(
+        self, path: Path, *, lines: int | None = None, follow: bool = False
+    ) -> AsyncGenerator[LogChunk]:
+        """Read any file; with `follow`, for ever."""
+
+    def as_text(self, chunks: AsyncGenerator[LogChunk]) -> AsyncGenerator[bytes]:
+        """Turn chunks into valid UTF-8 in pieces of at most 32 KiB that split no character."""
+
+
+class Placement(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a job's resources are reserved, and the variables that tell it so."""
+
+    agent_id: str
+    env: Mapping[str, str] = {}
+
+
+class Reservations(Protocol):
+    async def reserve(self, job: Job, explain: Callable[[str], None]) -> Placement:
+        """Wait until `job.resources` are reserved, telling `explain` what the job waits for.
+
+        The reservation is a hold owned by `job.attempt_key`. It moves with the job if that is
+        handed over. This is called again after a restart and on the new owner, and must then
+        find the same reservation. A job that has `handed_from` set must stay on this agent.
+        The caller cancels this at a stop and at the start timeout.
+        """
