@@ -1,0 +1,39 @@
+"""A tree's record: the one file through which a shim talks to any agent, present or future.
+
+It holds a line of JSON for the start, and a second one for the exit. The second fits in the
+disk block that the first has taken, so a full disk does not lose an exit code.
+"""
+
+import json
+import os
+import time
+
+from remora.shim import procfs
+
+FORMAT = 1
+
+
+def claim(path: str) -> int | None:
+    """Create the record and return it open, or None if the tree was started before."""
+    me = procfs.process(os.getpid())
+    assert me
+    draft = f"{path}.{me.pid}.draft"
+    record = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        append(record, format=FORMAT, pid=me.pid, start_ticks=me.start_ticks, boot=procfs.boot_id())
+        # A link is exclusive, and shows readers the whole line or no file at all.
+        os.link(draft, path)
+    except FileExistsError:
+        return None
+    finally:
+        os.unlink(draft)
+    # The name must survive a power cut, or the job would run again after it.
+    directory = os.open(os.path.dirname(path), os.O_RDONLY)
+    os.fsync(directory)
+    os.close(directory)
+    return record
+
+
+def append(record: int, **fields: object) -> None:
+    fields["time"] = time.time_ns() // 1_000_000
+    os.write(record, json.dumps(fields).encode() + b"\n")

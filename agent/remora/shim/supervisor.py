@@ -1,0 +1,168 @@
+"""One shim's life: start the command, copy its output, end the whole tree, record the exit."""
+
+import os
+import resource
+import select
+import signal
+import time
+
+from remora.shim import linux, procfs, record
+from remora.shim.logfile import LogFile
+
+STOP_REQUESTS = {signal.SIGTERM, signal.SIGINT}
+_IGNORED_BY_PYTHON_OR_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT)
+_CHUNK_BYTES = 64 * 1024
+# Helpers such as `tee` outlive the shell by a moment, and should get to flush.
+_LINGER_SECONDS = 0.2
+_KILL_AGAIN_SECONDS = 0.05
+_LONGEST_SAMPLE_SECONDS = 5.0
+_NEVER = float("inf")
+
+
+class Spec:
+    """What the agent asks for. `remora.api.TreeSpec` describes the fields."""
+
+    record: str
+    argv: list[str]
+    env: dict[str, str]
+    directory: str
+    log: str
+    stop_signal: int
+    grace_seconds: float
+    deadline: float | None
+    log_limit: int | None
+
+
+def supervise(spec: Spec, record_file: int) -> None:
+    try:
+        supervisor = _Supervisor(spec)
+    except (OSError, ValueError) as error:
+        record.append(record_file, cause="not_started", detail=str(error)[:500])
+    else:
+        supervisor.run()
+        supervisor.record_exit(record_file)
+    os.fdatasync(record_file)
+
+
+class _Supervisor:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._log = LogFile(spec.log, spec.log_limit)
+        self._cause: str | None = None
+        self._exit_code: int | None = None
+        self._peak_memory = 0
+
+        self._began = time.monotonic()
+        self._sample_at = self._began + 0.5
+        self._kill_at = _NEVER
+        self._signal_at = _NEVER
+        if spec.deadline is not None:
+            self._signal_at = self._began + spec.deadline - time.time()
+
+        self._signals = self._listen_for_signals()
+        self._output, child_end = os.pipe()
+        os.set_blocking(self._output, False)
+        linux.become_subreaper()
+        os.chdir(spec.directory)
+        self._first_pid = os.posix_spawn(
+            spec.argv[0],
+            spec.argv,
+            spec.env,
+            file_actions=[(os.POSIX_SPAWN_DUP2, child_end, 1), (os.POSIX_SPAWN_DUP2, child_end, 2)],
+            setpgroup=0,
+            setsigmask=(),
+            setsigdef=_IGNORED_BY_PYTHON_OR_US,
+        )
+        os.close(child_end)
+
+    @staticmethod
+    def _listen_for_signals() -> int:
+        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, *STOP_REQUESTS):
+            signal.signal(number, lambda *_: None)
+        # Blocked since before the fork, so that an early stop is kept until now.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_REQUESTS)
+        return reader
+
+    def run(self) -> None:
+        poll = select.poll()
+        poll.register(self._signals, select.POLLIN)
+        poll.register(self._output, select.POLLIN)
+        tree_alive = True
+        while tree_alive:
+            wait = min(self._signal_at, self._kill_at, self._sample_at) - time.monotonic()
+            for ready, _ in poll.poll(max(wait, 0) * 1000):
+                if ready == self._signals:
+                    received = os.read(self._signals, 4096)
+                    tree_alive = self._reap()
+                    if STOP_REQUESTS.intersection(received):
+                        self._end_tree("stopped", after=0)
+                elif not self._copy_output():
+                    poll.unregister(self._output)
+            self._run_timers()
+        # A process outside the tree may hold the pipe, so read no more than a pipe can hold.
+        for _ in range(17):
+            if not self._copy_output():
+                break
+        self._log.write(b"")
+
+    def _copy_output(self) -> bool:
+        try:
+            data = os.read(self._output, _CHUNK_BYTES)
+        except BlockingIOError:
+            return False
+        self._log.write(data)
+        return bool(data)
+
+    def _reap(self) -> bool:
+        """Return whether any child is left. For a subreaper, that is any descendant."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if pid == self._first_pid and self._exit_code is None:
+                self._exit_code = os.waitstatus_to_exitcode(status)
+                self._end_tree("exited", after=_LINGER_SECONDS)
+
+    def _end_tree(self, cause: str, after: float) -> None:
+        if self._cause is None:
+            self._cause = cause
+            self._signal_at = time.monotonic() + after
+
+    def _run_timers(self) -> None:
+        now = time.monotonic()
+        if now >= self._signal_at:
+            self._cause = self._cause or "deadline"
+            self._signal_at, self._kill_at = _NEVER, now + self._spec.grace_seconds
+            self._signal_tree(self._spec.stop_signal, signal.SIGCONT)
+        if now >= self._kill_at:
+            # Repeated, because a process can fork between being listed and being killed.
+            self._kill_at = now + _KILL_AGAIN_SECONDS
+            self._signal_tree(signal.SIGKILL)
+        if now >= self._sample_at:
+            self._sample_at = now + min(now - self._began, _LONGEST_SAMPLE_SECONDS)
+            resident = sum(member.resident_bytes for member in procfs.descendants(os.getpid()))
+            self._peak_memory = max(self._peak_memory, resident)
+
+    @staticmethod
+    def _signal_tree(*numbers: int) -> None:
+        for member in procfs.descendants(os.getpid()):
+            for number in numbers:
+                procfs.send_signal(member.pid, number)
+
+    def record_exit(self, record_file: int) -> None:
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        record.append(
+            record_file,
+            cause=self._cause,
+            code=self._exit_code,
+            lost_log_bytes=self._log.lost_bytes,
+            usage={
+                "cpu_seconds": round(used.ru_utime + used.ru_stime, 3),
+                "peak_memory_bytes": max(self._peak_memory, used.ru_maxrss * 1024),
+            },
+        )
