@@ -1,0 +1,1 @@
+"""The daemon's mechanisms. Plugins reach them only through `remora.api`."""

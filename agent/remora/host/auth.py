@@ -1,0 +1,94 @@
+"""Who may call the agent. The token is a shell on this machine, so everything is closed."""
+
+import hmac
+import ipaddress
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from remora.api import RemoraError, from_browser
+
+COOKIE = "ray-authentication-token"
+READING_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+class Denied(RemoraError):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+def read_only_token(token: str) -> str:
+    return hmac.new(token.encode(), b"remora read-only", "sha256").hexdigest()
+
+
+class Gate:
+    """`token` is None when auth is off. `hosts` are the names that this agent goes by."""
+
+    def __init__(self, token: str | None, hosts: Collection[str]) -> None:
+        self._token = token
+        self._read_only_token = token and read_only_token(token)
+        self._hosts = {"localhost", *(host.lower() for host in hosts)}
+
+    def check(self, request: web.Request, *, public: bool) -> None:
+        self._check_origin(request)
+        if self._token is None:
+            self._check_host(request)
+        if public:
+            return
+        self._check_token(request)
+        if request.method not in READING_METHODS and from_browser(request):
+            raise Denied(405, "browser", "A browser may only read; use a client to change things.")
+
+    @staticmethod
+    def _check_origin(request: web.Request) -> None:
+        origin = request.headers.get("Origin")
+        if origin is not None and origin.partition("://")[2].lower() != request.host.lower():
+            raise Denied(403, "foreign_origin", "The Origin header names another site.")
+
+    def _check_host(self, request: web.Request) -> None:
+        """With no token, a page could reach us by pointing a name of its own at our address."""
+        try:
+            host = urlsplit(f"//{request.host}").hostname or ""
+            if host in self._hosts or self._is_own_address(host, request):
+                return
+        except ValueError:
+            pass
+        raise Denied(
+            403, "foreign_host", "The Host header does not name this agent; see allowed_hosts."
+        )
+
+    @staticmethod
+    def _is_own_address(host: str, request: web.Request) -> bool:
+        address = ipaddress.ip_address(host)
+        local = request.get_extra_info("sockname") or ("",)
+        return address.is_loopback or str(address) == local[0].removeprefix("::ffff:")
+
+    def _check_token(self, request: web.Request) -> None:
+        header = request.headers.get("Authorization", request.headers.get("X-Ray-Authorization"))
+        if self._token is None:
+            if header is not None:
+                # As in Ray: a caller who sends a token believes that this port is protected.
+                raise Denied(
+                    401,
+                    "auth_disabled",
+                    "This agent has auth off, so send no token: set RAY_AUTH_MODE=disabled.",
+                )
+        elif header is not None:
+            scheme, _, offered = header.partition(" ")
+            if not (_same(offered.strip(), self._token) and scheme.lower() == "bearer"):
+                raise Denied(403, "wrong_token", "The token is not this agent's.")
+        elif (cookie := request.cookies.get(COOKIE)) is not None:
+            if not (_same(cookie, self._token) or _same(cookie, self._read_only_token or "")):
+                raise Denied(403, "wrong_token", "The cookie does not hold this agent's token.")
+            if request.method not in READING_METHODS:
+                raise Denied(403, "read_only", "A cookie allows reading only; send the token.")
+        else:
+            raise Denied(
+                401, "no_token", "This agent needs its token, as 'Authorization: Bearer TOKEN'."
+            )
+
+
+def _same(offered: str, secret: str) -> bool:
+    return hmac.compare_digest(offered.encode(errors="replace"), secret.encode())

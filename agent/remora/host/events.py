@@ -1,0 +1,40 @@
+"""Fanning job events out to plugins, each through a queue of its own."""
+
+import asyncio
+import contextlib
+
+from aiosignal import Signal
+
+from remora.api import Implementation, JobEvent, RemoraError
+from remora.host.plugin import Plugin
+
+_MOST_QUEUED = 10_000
+
+
+class Events:
+    def __init__(self) -> None:
+        self._signal: Signal[JobEvent] = Signal(self)
+
+    def subscribe(self, plugin: Plugin, handler: Implementation, gate: asyncio.Event) -> None:
+        inbox: asyncio.Queue[JobEvent] = asyncio.Queue(_MOST_QUEUED)
+
+        async def receive(event: JobEvent) -> None:
+            if not inbox.full():
+                inbox.put_nowait(event)
+            elif plugin.state == "running":
+                plugin.report(f"job_changed is {_MOST_QUEUED} events behind, so it misses some")
+
+        async def deliver_events() -> None:
+            while True:
+                event = await inbox.get()
+                with contextlib.suppress(RemoraError):
+                    await handler(event=event)
+
+        self._signal.append(receive)
+        plugin.spawn(plugin.keep_running(deliver_events, None, gate))
+
+    def freeze(self) -> None:
+        self._signal.freeze()
+
+    async def announce(self, event: JobEvent) -> None:
+        await self._signal.send(event)

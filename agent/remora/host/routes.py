@@ -1,0 +1,46 @@
+"""Running a route as its plugin, and the few routes that work with every plugin off."""
+
+import msgspec
+from aiohttp import web
+
+from remora.api import Agent, AgentStatus, Route, Routes, Unavailable
+from remora.host.plugin import Plugin
+
+own_routes = Routes()
+
+# A route often waits on hooks, and the hook that hangs should be blamed, not the route.
+_HOOK_LIMITS_PER_ROUTE = 3
+
+
+@own_routes.get("/remora/v1/status", reply=AgentStatus)
+async def status(agent: Agent, request: web.Request) -> AgentStatus:
+    """This agent, its store and each of its plugins."""
+    return agent.status()
+
+
+@own_routes.get("/api/authentication_mode", public=True, reply=dict[str, str])
+async def authentication_mode(agent: Agent, request: web.Request) -> dict[str, str]:
+    """Whether this agent asks for a token."""
+    return {"authentication_mode": "token" if agent.config.auth else "disabled"}
+
+
+async def answer_with(
+    plugin: Plugin, agent: Agent, route: Route, request: web.Request
+) -> web.StreamResponse:
+    async def respond() -> web.StreamResponse:
+        try:
+            result = await route.handler(agent, request)
+        except (ConnectionError, web.RequestPayloadError):
+            if request.transport and not request.transport.is_closing():
+                raise
+            raise Unavailable("The client hung up.") from None
+        if isinstance(result, web.StreamResponse):
+            return result
+        return web.Response(body=msgspec.json.encode(result), content_type="application/json")
+
+    usual = agent.config.hook_timeout * _HOOK_LIMITS_PER_ROUTE
+    limit = getattr(route.handler, "remora_time_limit", usual)
+    response: web.StreamResponse = await plugin.call(
+        f"{route.method} {route.path}", respond, limit=limit
+    )
+    return response

@@ -1,0 +1,103 @@
+"""The HTTP server: every request passes the gate, and every error leaves as one sentence."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from aiohttp import web
+
+from remora.api import NotFound, RemoraError, Route, redact_urls
+from remora.host.auth import READING_METHODS, Denied, Gate
+from remora.host.listener import Listener
+
+Answer = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+ERROR_HEADER = "X-Remora-Error"
+_FINISH_CHANGES_SECONDS = 3
+
+
+class Server:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._changes: set[asyncio.Task[web.StreamResponse]] = set()
+        self._app = web.Application(middlewares=[self._refuse_unrouted])
+        self._runner = web.AppRunner(
+            self._app,
+            access_log=None,
+            handle_signals=False,
+            handler_cancellation=True,
+            shutdown_timeout=1,
+        )
+
+    def add(self, route: Route, answer: Answer) -> None:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            respond = partial(self._respond, request, answer, public=route.public)
+            if request.method in READING_METHODS:
+                return await respond()
+            # A reader who hangs up is cancelled, but a change is never left half made.
+            change = asyncio.create_task(respond())
+            self._changes.add(change)
+            change.add_done_callback(self._changes.discard)
+            return await asyncio.shield(change)
+
+        self._app.router.add_route(route.method, route.path, handle)
+
+    async def start(self, listener: Listener) -> None:
+        await self._runner.setup()
+        await web.SockSite(
+            self._runner, listener.socket, ssl_context=listener.tls, backlog=1024
+        ).start()
+
+    async def close(self) -> None:
+        if self._runner.server is None:
+            return
+        for site in self._runner.sites:
+            await site.stop()
+        if self._changes:
+            await asyncio.wait(self._changes, timeout=_FINISH_CHANGES_SECONDS)
+            await asyncio.sleep(0.01)  # Lets their replies leave.
+        # Aborted and not closed: Ray's client takes any close frame for the end of the job.
+        for connection in self._runner.server.connections:
+            if connection.transport:
+                connection.transport.abort()
+        for change in self._changes:
+            change.cancel()
+        await self._runner.cleanup()
+
+    async def _respond(
+        self, request: web.Request, answer: Answer, *, public: bool
+    ) -> web.StreamResponse:
+        try:
+            self._gate.check(request, public=public)
+            return await answer(request)
+        except RemoraError as error:
+            if request.writer.output_size and request.transport:
+                # The reply has begun, and only a broken connection tells that it is not whole.
+                request.transport.abort()
+            return _error_response(error)
+
+    @web.middleware
+    async def _refuse_unrouted(self, request: web.Request, handler: Answer) -> web.StreamResponse:
+        if request.match_info.http_exception is None:
+            return await handler(request)
+        return await self._respond(request, _no_such_route, public=False)
+
+
+async def _no_such_route(request: web.Request) -> web.StreamResponse:
+    problem = request.match_info.http_exception
+    path = request.rel_url.raw_path[:200]
+    if isinstance(problem, web.HTTPMethodNotAllowed):
+        allowed = ", ".join(sorted(problem.allowed_methods))
+        raise Denied(405, "wrong_method", f"{path} takes {allowed}, not {request.method}.")
+    raise NotFound(f"There is no route {path}, or its plugin is switched off.")
+
+
+def _error_response(error: RemoraError) -> web.Response:
+    # Plain text, because KubeRay would read any JSON object as a job.
+    headers = {ERROR_HEADER: error.code, "X-Content-Type-Options": "nosniff"}
+    if error.retry_after:
+        headers["Retry-After"] = str(error.retry_after)
+    text = redact_urls(str(error)).encode(errors="replace")
+    return web.Response(
+        status=error.status, body=text, content_type="text/plain", charset="utf-8", headers=headers
+    )

@@ -1,0 +1,79 @@
+"""The state directory: private to its user, and used by one agent at a time."""
+
+import fcntl
+import os
+import uuid
+from pathlib import Path
+
+from remora.api import AgentSettings
+from remora.host.errors import StartupError
+
+
+def state_dir_path(settings: AgentSettings) -> Path:
+    if chosen := settings.state_dir or os.environ.get("STATE_DIRECTORY", "").partition(":")[0]:
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "remora").expanduser()
+
+
+class StateDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._id_file = path / "agent-id"
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._make_private()
+            self._lock = os.open(path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+            self._take_lock()
+        except OSError as error:
+            raise StartupError(
+                f"cannot use the state directory {path}: {error.strerror}."
+            ) from None
+
+    @property
+    def used_before(self) -> bool:
+        return self._id_file.exists()
+
+    def agent_id(self) -> str:
+        if not self.used_before:
+            write_private(self._id_file, f"{uuid.uuid4()}\n")
+        return self._id_file.read_text().strip()
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def _make_private(self) -> None:
+        found = self.path.stat()
+        if found.st_uid != os.geteuid():
+            raise StartupError(
+                f"the state directory {self.path} belongs to another user; "
+                "run as that user, or choose another with --state-dir."
+            )
+        if found.st_mode & 0o1000:
+            raise StartupError(
+                f"{self.path} is shared with other users; give --state-dir a directory inside it."
+            )
+        if found.st_mode & 0o077:
+            self.path.chmod(0o700)
+
+    def _take_lock(self) -> None:
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            holder = os.read(self._lock, 16).decode(errors="replace").strip()
+            raise StartupError(
+                f"the state directory {self.path} is locked by another agent (process {holder}); "
+                "stop that one, or choose another with --state-dir."
+            ) from None
+        os.pwrite(self._lock, f"{os.getpid():<15}\n".encode(), 0)
+
+
+def write_private(path: Path, text: str, mode: int = 0o600) -> None:
+    """Replace a file whole or not at all. Unchanged content needs no room on a full disk."""
+    if path.exists() and path.read_text() == text:
+        return
+    draft = path.with_name(f".{path.name}.draft")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

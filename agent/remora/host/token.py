@@ -1,0 +1,63 @@
+"""Choosing the agent's token, and making one for an agent that stands alone."""
+
+import logging
+import os
+import secrets
+from pathlib import Path
+
+from remora.api import AgentSettings, ConfigError
+from remora.tokens import default_token_path, find_token, read_token
+
+log = logging.getLogger("remora")
+
+
+def own_token_file(settings: AgentSettings) -> Path | None:
+    """Return the token file that was given to the agent alone, where Ray would not look."""
+    if settings.token_file:
+        return Path(settings.token_file)
+    credentials = os.environ.get("CREDENTIALS_DIRECTORY")
+    if credentials and (credential := Path(credentials, "token")).exists():
+        return credential
+    return None
+
+
+def existing_token(settings: AgentSettings) -> str | None:
+    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+        return None
+    file = own_token_file(settings)
+    return read_token(file) if file else find_token()
+
+
+def choose_token(settings: AgentSettings) -> str | None:
+    token = existing_token(settings)
+    if token or not settings.auth:
+        return token
+    path = default_token_path()
+    if settings.gcs_address:
+        raise ConfigError(
+            "no token was found, and all nodes of a cluster need the same one: copy the "
+            f"cluster's to {path} or set RAY_AUTH_TOKEN; for a cluster with none, use --no-auth."
+        )
+    try:
+        _create(path)
+    except OSError as error:
+        raise ConfigError(
+            f"no token was found, and {path} cannot be created ({error.strerror}); "
+            "set RAY_AUTH_TOKEN or token_file."
+        ) from None
+    return read_token(path)
+
+
+def _create(path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.touch(mode=0o600)
+    try:
+        draft.write_text(secrets.token_hex(32))
+        # Exclusive, so that agents which start together end up with the same token.
+        os.link(draft, path)
+        log.info("No token was found, so one was created in %s. Clients find it there.", path)
+    except FileExistsError:
+        pass
+    finally:
+        draft.unlink()

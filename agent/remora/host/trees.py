@@ -1,0 +1,162 @@
+"""Supervised process trees: starting them under shims, and finding them again after a restart."""
+
+import asyncio
+import contextlib
+import errno
+import signal
+from pathlib import Path
+
+import msgspec
+
+from remora.api import DiskFull, TreeExit, TreeSpec, Unavailable, Usage, now_ms
+from remora.host.spawner import Spawner
+from remora.host.sweep import TREE_VARIABLE, sweep
+from remora.host.watcher import Watcher
+from remora.shim import procfs, record
+
+_LAUNCH_TRIES = 3
+_LONGEST_CHECK_SECONDS = 30.0
+
+
+class _Start(msgspec.Struct, frozen=True):
+    format: int
+    pid: int
+    start_ticks: int
+    boot: str
+    time: int
+
+
+# What a power cut can leave: the record's name, without its content.
+_UNREADABLE = _Start(format=record.FORMAT, pid=0, start_ticks=0, boot="", time=0)
+
+
+class ShimTree:
+    def __init__(self, path: Path, watcher: Watcher, boot: str) -> None:
+        self._path = path
+        self._watcher = watcher
+        try:
+            self._start = msgspec.json.decode(path.read_bytes().partition(b"\n")[0], type=_Start)
+        except msgspec.DecodeError:
+            self._start = _UNREADABLE
+        if self._start.format > record.FORMAT:
+            raise Unavailable(f"{path} was written by a newer Remora; upgrade this agent.")
+        self._same_boot = self._start.boot == boot
+
+    @property
+    def start_time(self) -> int:
+        return self._start.time or now_ms()
+
+    @property
+    def running(self) -> bool:
+        return self._exit() is None and self._shim() is not None
+
+    def stop(self) -> None:
+        if shim := self._shim():
+            procfs.send_signal(shim.pid, signal.SIGTERM)
+            procfs.send_signal(shim.pid, signal.SIGCONT)
+
+    def usage(self) -> Usage:
+        shim = self._shim()
+        members = procfs.descendants(shim.pid) if shim else []
+        cpu = sum(member.own_cpu_seconds + member.reaped_cpu_seconds for member in members)
+        memory = sum(member.resident_bytes for member in members)
+        return Usage(
+            cpu_seconds=round(cpu + (shim.reaped_cpu_seconds if shim else 0), 3),
+            peak_memory_bytes=memory,
+            memory_bytes=memory,
+        )
+
+    async def wait(self) -> TreeExit:
+        seen_alive = await self._wait_for_shim()
+        if ended := self._exit():
+            return ended
+        if not self._same_boot:
+            return TreeExit(cause="rebooted", time=now_ms())
+        await asyncio.to_thread(sweep, self._path.name, self._start.pid, session_is_ours=seen_alive)
+        return TreeExit(cause="shim_lost", time=now_ms())
+
+    async def _wait_for_shim(self) -> bool:
+        """Wait until the shim has recorded an exit or died. Return whether it was seen alive."""
+        if not self.running:
+            return False
+        changed = asyncio.Event()
+        pause = 1.0
+        # A shim keeps its record open, so its death shows as a close, and costs no descriptor.
+        with self._watcher.watch(self._path, changed):
+            while self.running:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await changed.wait()
+                # The close comes a moment before /proc shows the process as dead.
+                pause = 0.005 if changed.is_set() else min(pause * 4, _LONGEST_CHECK_SECONDS)
+                changed.clear()
+        return True
+
+    def _shim(self) -> procfs.Process | None:
+        shim = procfs.process(self._start.pid) if self._same_boot else None
+        # Process ids get reused, so this number may belong to a stranger by now.
+        if shim and not shim.dead and shim.start_ticks == self._start.start_ticks:
+            return shim
+        return None
+
+    def _exit(self) -> TreeExit | None:
+        try:
+            lines = self._path.read_bytes().split(b"\n")
+            return msgspec.json.decode(lines[1], type=TreeExit) if len(lines) > 2 else None
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+
+class ShimTrees:
+    def __init__(self, directory: Path, watcher: Watcher) -> None:
+        directory.mkdir(exist_ok=True)
+        self._directory = directory
+        self._watcher = watcher
+        self._spawner = Spawner(directory / ".launching")
+        self._boot = procfs.boot_id()
+
+    async def open(self) -> None:
+        await self._spawner.wait_for_earlier_launches()
+        for draft in self._directory.glob("*.draft"):
+            draft.unlink()
+
+    async def close(self) -> None:
+        await self._spawner.close()
+
+    def find(self, name: str) -> ShimTree | None:
+        try:
+            return ShimTree(self._record(name), self._watcher, self._boot)
+        except FileNotFoundError:
+            return None
+
+    async def start(self, spec: TreeSpec) -> ShimTree:
+        request = msgspec.structs.asdict(spec) | {
+            "record": str(self._record(spec.name)),
+            "argv": list(spec.argv),
+            "env": {**spec.env, TREE_VARIABLE: spec.name},
+            "directory": str(spec.directory),
+            "log": str(spec.log),
+        }
+        for _ in range(_LAUNCH_TRIES):
+            try:
+                await self._spawner.launch(request)
+            except OSError as error:
+                kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Unavailable
+                raise kind(f"A process could not be started: {error.strerror}.") from None
+            if tree := self.find(spec.name):
+                return tree
+        raise Unavailable("A process could not be started: remora-spawner keeps dying.")
+
+    async def remove(self, name: str) -> None:
+        path = self._record(name)
+        await self._spawner.settle(str(path))
+        if tree := self.find(name):
+            if tree.running:
+                tree.stop()
+            await tree.wait()
+            path.unlink(missing_ok=True)
+
+    def _record(self, name: str) -> Path:
+        if not name or "/" in name or name.startswith(".") or name.endswith(".draft"):
+            raise ValueError(f"{name!r} cannot name a process tree")
+        return self._directory / name

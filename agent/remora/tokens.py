@@ -1,0 +1,32 @@
+"""Finding Ray's token where Ray finds it. The agent and the client share this."""
+
+import os
+from pathlib import Path
+
+from remora.api.errors import ConfigError
+
+
+def default_token_path() -> Path:
+    return Path.home() / ".ray" / "auth_token"
+
+
+def find_token() -> str | None:
+    if token := os.environ.get("RAY_AUTH_TOKEN", "").strip():
+        return _checked(token, "RAY_AUTH_TOKEN")
+    if path := os.environ.get("RAY_AUTH_TOKEN_PATH"):
+        return read_token(Path(path))
+    return read_token(default_token_path()) if os.path.exists(default_token_path()) else None
+
+
+def read_token(path: Path) -> str:
+    try:
+        text = path.expanduser().read_text("utf-8-sig", "replace")
+    except OSError as error:
+        raise ConfigError(f"cannot read the token file {path}: {error.strerror}.") from None
+    return _checked(text.strip(), f"the token file {path}")
+
+
+def _checked(token: str, source: str) -> str:
+    if not (token and token.isascii() and token.isprintable()):
+        raise ConfigError(f"{source} must hold one line of printable ASCII.")
+    return token
