@@ -1,0 +1,1 @@
+"""The built-in plugins: one package for each of the agent's duties."""

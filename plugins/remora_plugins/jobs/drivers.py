@@ -1,0 +1,59 @@
+"""Tying jobs to the Ray drivers that they start."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from remora.api import (
+    JOB_UID_KEY,
+    Agent,
+    DriverLink,
+    Job,
+    RayCluster,
+    RayClusters,
+    RayDriver,
+    Unavailable,
+)
+
+# What Ray knows only adds to a record, so a slow GCS must not hold up a status or an answer.
+_PATIENCE_SECONDS = 1.0
+
+
+def home_cluster(agent: Agent) -> RayCluster | None:
+    clusters = agent.find(RayClusters)
+    return clusters.home if clusters else None
+
+
+def with_drivers(job: Job, drivers: Iterable[RayDriver]) -> Job:
+    """Add the job's own among `drivers`. Known ones stay, because a new head forgets them."""
+    own = sorted((d for d in drivers if d.metadata.get(JOB_UID_KEY) == job.uid), key=lambda d: d.id)
+    links = [DriverLink(id=d.id, session=d.session, node_ip=d.node_ip, pid=d.pid) for d in own]
+    if not links:
+        return job
+    known = tuple(dict.fromkeys([*job.drivers, *links]))
+    return replace(job, drivers=known, ray_session=known[-1].session)
+
+
+async def ask_for_drivers(agent: Agent, job: Job) -> list[RayDriver] | None:
+    """Return the drivers that may be this job's, or None if its cluster does not answer."""
+    if job.ray_address is None:
+        return []
+    with contextlib.suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            return await agent.require(RayClusters).at(job.ray_address).drivers(job.id)
+    return None
+
+
+async def ask_for_place(agent: Agent, job: Job) -> tuple[str | None, str | None]:
+    """Return the session and the node that the job runs in, as far as its cluster tells."""
+    if job.ray_address is None:
+        return None, None
+    with contextlib.suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            cluster = agent.require(RayClusters).at(job.ray_address)
+            node = await cluster.local_node()
+            identity = cluster.last_identity or await cluster.identity()
+            return identity.session, node.id if node else None
+    return None, None

@@ -1,0 +1,152 @@
+"""Jobs wherever they are: here, on other agents, in Ray's own dashboard, or plain drivers."""
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from remora.api import (
+    JOB_UID_KEY,
+    BadRequest,
+    Cluster,
+    DriverInfo,
+    Job,
+    JobDetails,
+    JobPage,
+    JobQuery,
+    RayDriver,
+    Unavailable,
+)
+from remora_plugins.jobs.drivers import home_cluster, with_drivers
+from remora_plugins.jobs.local import LocalJobs, no_such_job
+
+_RAY_JOB_ID = re.compile(r"[0-9a-f]{8}")
+_BATCH = 200
+
+
+class AllJobs(LocalJobs):
+    """The `Jobs` service."""
+
+    async def resolve(self, id: str) -> Job:
+        found = await self._find(id)
+        if isinstance(found, Job):
+            return found
+        if found.type == "DRIVER":
+            raise BadRequest(f"Job {id!r} is a plain driver, and this works only on submissions.")
+        raise BadRequest(f"Job {id!r} belongs to Ray's own dashboard, and is read-only here.")
+
+    async def details(self, id: str) -> JobDetails:
+        found = await self._find(id)
+        if not isinstance(found, Job):
+            return found
+        if found.owner == self._agent.id:
+            found = await self.with_fresh_drivers(found)
+        return JobDetails.of_job(found)
+
+    async def page(self, query: JobQuery) -> JobPage:
+        one_more = replace(query, limit=query.limit + 1)
+        missing: list[str] = []
+        elsewhere = []
+        if cluster := self._agent.find(Cluster):
+            with _noting("other agents' jobs", missing):
+                elsewhere = await cluster.page(one_more)
+        by_uid = {job.uid: job for job in (*elsewhere, *await self.local_page(one_more))}
+        jobs = sorted(by_uid.values(), key=query.position, reverse=True)
+        more = len(jobs) > query.limit
+        return JobPage(
+            jobs=jobs[: query.limit],
+            next_cursor=query.cursor_after(jobs[query.limit - 1]) if more else None,
+            warning=missing[0] if missing else None,
+        )
+
+    async def all_details(
+        self, missing: list[str] | None = None
+    ) -> AsyncGenerator[list[JobDetails]]:
+        missing = [] if missing is None else missing
+        drivers: list[RayDriver] = []
+        dashboard: Mapping[str, dict[str, Any]] = {}
+        if home := home_cluster(self._agent):
+            with _noting("Ray's drivers", missing):
+                drivers, dashboard = await home.drivers(), await home.dashboard_jobs()
+        by_submission: dict[str | None, list[RayDriver]] = defaultdict(list)
+        for driver in drivers:
+            by_submission[driver.metadata.get("job_submission_id")].append(driver)
+
+        async with contextlib.aclosing(self._all_submissions(missing)) as batches:
+            async for jobs in batches:
+                yield [
+                    JobDetails.of_job(with_drivers(j, by_submission.get(j.id, ()))) for j in jobs
+                ]
+        theirs = (_of_dashboard(id, job, by_submission[id]) for id, job in dashboard.items())
+        yield [details for details in theirs if details]
+        yield [JobDetails.of_driver(d) for d in by_submission[None] if not d.internal]
+
+    async def _all_submissions(self, missing: list[str]) -> AsyncGenerator[list[Job]]:
+        query = JobQuery(limit=_BATCH)
+        while jobs := await self.local_page(query, measured=False):
+            yield jobs
+            query = replace(query, cursor=query.cursor_after(jobs[-1]))
+        if cluster := self._agent.find(Cluster):
+            with _noting("other agents' jobs", missing):
+                async with contextlib.aclosing(cluster.jobs()) as batches:
+                    async for jobs in batches:
+                        yield jobs
+
+    async def _find(self, id: str) -> Job | JobDetails:
+        if job := await self._submission(id):
+            return job
+        home = home_cluster(self._agent)
+        if home is None:
+            raise no_such_job(id)
+        submission_id, uid = id, None
+        for driver in await home.drivers(id) if _RAY_JOB_ID.fullmatch(id) else ():
+            if driver.id == id and not driver.internal:
+                if "job_submission_id" not in driver.metadata:
+                    return JobDetails.of_driver(driver)
+                submission_id = driver.metadata["job_submission_id"]
+                uid = driver.metadata.get(JOB_UID_KEY)
+        if uid:
+            job = await self._submission(submission_id)
+            if job and job.uid == uid:
+                return job
+        elif record := (await home.dashboard_jobs(submission_id)).get(submission_id):
+            details = _of_dashboard(submission_id, record, await home.drivers(submission_id))
+            if details:
+                return details
+        raise no_such_job(id)
+
+    async def _submission(self, id: str) -> Job | None:
+        if job := self.get(id):
+            return job
+        cluster = self._agent.find(Cluster)
+        return await cluster.find(id) if cluster else None
+
+
+@contextlib.contextmanager
+def _noting(what: str, missing: list[str]) -> Iterator[None]:
+    """A list is still worth having when one of its sources is down."""
+    try:
+        yield
+    except Unavailable as error:
+        missing.append(f"The list lacks {what}: {error}")
+
+
+def _of_dashboard(
+    id: str, record: dict[str, Any], drivers: Sequence[RayDriver]
+) -> JobDetails | None:
+    """Read a record of Ray's own dashboard. One that we cannot read is not ours to judge."""
+    own = [driver for driver in drivers if JOB_UID_KEY not in driver.metadata]
+    try:
+        runtime_env = msgspec.json.decode(record.get("runtime_env_json") or "null")
+        fields = {"runtime_env": runtime_env, **record, "type": "SUBMISSION", "submission_id": id}
+        details = msgspec.convert(fields, JobDetails, strict=False)
+    except msgspec.MsgspecError:
+        return None
+    if not own:
+        return details
+    latest = max(own, key=lambda driver: driver.id)
+    return replace(details, job_id=latest.id, driver_info=DriverInfo.of(latest))

@@ -1,0 +1,244 @@
+"""The jobs that this agent owns."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from remora.api import (
+    Agent,
+    BadRequest,
+    Cluster,
+    Conflict,
+    DrainState,
+    DuplicateId,
+    Hold,
+    Job,
+    JobQuery,
+    JobRequest,
+    JobStatus,
+    NotFound,
+    Packages,
+    RemoraError,
+    Reservations,
+    Unavailable,
+)
+from remora_plugins.jobs import drivers, requests
+from remora_plugins.jobs.book import Book
+from remora_plugins.jobs.pages import read_page
+from remora_plugins.jobs.queue import Queue
+from remora_plugins.jobs.run import Run
+from remora_plugins.jobs.settings import JobSettings
+
+_SETTLE_SECONDS = 3
+
+
+def no_such_job(id: str) -> NotFound:
+    return NotFound(f"Job {id[: requests.MAX_ID_CHARACTERS]!r} does not exist.")
+
+
+class LocalJobs:
+    def __init__(self, agent: Agent) -> None:
+        settings = agent.settings(JobSettings)
+        [(draining,)] = agent.journal.read("SELECT draining FROM job_state")
+        self._agent = agent
+        self._book = Book(agent)
+        self._queue = Queue(settings.max_running, settings.max_queued, draining=bool(draining))
+        self._runs: dict[str, Run] = {}
+        self._arriving = 0
+        self._changing_finished = asyncio.Lock()
+        self._taking_over = asyncio.Lock()
+        self.log_path = self._book.log_path
+        self.handed_over = self._book.handed_over
+        self.counts = self._book.counts
+        self.changed_after = self._book.changed_after
+        self.changes = self._book.changes
+        self.events = self._book.events
+        self.drain_state = self._queue.state
+
+    @property
+    def sequence(self) -> int:
+        return self._book.sequence
+
+    async def recover(self) -> None:
+        """Adopt what is running, and record what ended while no agent was there."""
+        ended = []
+        for job in self._book.unfinished():
+            run = Run(self._agent, self._book, self._queue, job)
+            tree = run.adopt()
+            self._begin(run)
+            if (not tree.running) if tree else job.status is JobStatus.RUNNING:
+                ended.append((run, job.attempt))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SETTLE_SECONDS):
+                for run, attempt in ended:
+                    while run.job.attempt == attempt and not run.job.status.final:
+                        await self.changed_after(self.sequence)
+
+    def get(self, id: str) -> Job | None:
+        stored = self._book.get(id)
+        return stored and self.current(stored)
+
+    def by_uid(self, uid: str) -> Job | None:
+        stored = self._book.by_uid(uid)
+        return stored and self.current(stored)
+
+    def current(self, stored: Job, *, measured: bool = False) -> Job:
+        """Add what is true only now, unless the job has moved on from the stored status."""
+        run = self._runs.get(stored.uid)
+        return run.view(measured=measured) if run and run.job.status is stored.status else stored
+
+    async def local_page(self, query: JobQuery, *, measured: bool = True) -> list[Job]:
+        if query.node not in (None, self._agent.node_name):
+            return []
+        stored = await read_page(self._agent.journal, query)
+        return [self.current(job, measured=measured) for job in stored]
+
+    async def wait(self, uid: str) -> None:
+        if run := await self._run_of(uid):
+            await run.done.wait()
+
+    async def submit(
+        self, request: JobRequest, *, ray_address: str | None = None, managed_by: str | None = None
+    ) -> Job:
+        job = replace(
+            requests.new_job(self._agent, request),
+            ray_address=ray_address or self._home_address(),
+            private_cluster=ray_address is not None,
+            managed_by=managed_by,
+        )
+        if self._book.get(job.id):
+            raise DuplicateId(job.id)
+        return await self._accept(job, [], claim=requests.chosen_id(request) is not None)
+
+    async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
+        async with self._taking_over:
+            if self._book.by_uid(job.uid) is None:
+                ours = replace(
+                    job,
+                    owner=self._agent.id,
+                    node=self._agent.node_name,
+                    agent_url=self._agent.url,
+                    ray_address=self._home_address(),
+                    handed_from=job.owner,
+                    handing_to=None,
+                    # Above whatever the old owner still writes, so that our copy wins.
+                    revision=job.revision + 2,
+                )
+                try:
+                    await self._accept(ours, holds, claim=False)
+                except RemoraError as error:
+                    raise Conflict(str(error)) from None
+            elif job.stop_requested and (run := self._runs.get(job.uid)):
+                await run.stop()
+
+    async def stop(self, id: str) -> bool:
+        job = self._book.get(id)
+        if job is None:
+            raise no_such_job(id)
+        run = await self._run_of(job.uid)
+        if run is None or job.status.final:
+            return False
+        stopped = await run.stop()
+        if run.job.owner != self._agent.id and not stopped:
+            raise Unavailable(f"Job {id!r} has just moved to another node; stop it again.")
+        return stopped
+
+    async def delete(self, id: str, *, managed_by: str | None = None) -> None:
+        job = self._book.get(id)
+        if job is None:
+            raise no_such_job(id)
+        if not job.status.final:
+            raise Conflict(f"Job {id!r} is {job.status}; stop it first, then delete it.")
+        if job.managed_by not in (None, managed_by):
+            raise BadRequest(f"Job {id!r} belongs to {job.managed_by}; delete that instead.")
+        await self.erase(job.uid)
+
+    async def erase(self, uid: str) -> None:
+        """Leave only a tombstone of a finished job."""
+        async with self._changing_finished:
+            job = self._book.by_uid(uid)
+            if job is None or job.deleted:
+                return
+            # The log goes first: on a full disk, that makes the room for the tombstone.
+            await asyncio.to_thread(self.log_path(job).unlink, missing_ok=True)
+            tombstone = replace(
+                job, deleted=True, entrypoint="", runtime_env=None, metadata=None, message=""
+            )
+            await asyncio.shield(self._book.transition(job, tombstone))
+
+    async def with_fresh_drivers(self, job: Job) -> Job:
+        """Ask Ray about a job whose drivers may have changed, and keep the answer."""
+        if job.status is not JobStatus.RUNNING and not job.drivers_unknown:
+            return job
+        found = await drivers.ask_for_drivers(self._agent, job)
+        if found is None:
+            return job
+        with contextlib.suppress(Unavailable):
+            if run := self._runs.get(job.uid):
+                await run.link(found)
+            else:
+                async with self._changing_finished:
+                    latest = self._book.by_uid(job.uid)
+                    if latest and latest.drivers_unknown and not latest.deleted:
+                        linked = replace(drivers.with_drivers(latest, found), drivers_unknown=False)
+                        await asyncio.shield(self._book.transition(latest, linked))
+        return drivers.with_drivers(job, found)
+
+    async def set_draining(self, draining: bool, *, stop: bool = False) -> DrainState:
+        await self._agent.journal.write(("UPDATE job_state SET draining = ?", [draining]))
+        self._queue.set_draining(draining)
+        if stop:
+            await asyncio.gather(*(run.stop() for run in self._runs.values() if run.admitted))
+        return self._queue.state()
+
+    async def _run_of(self, uid: str) -> Run | None:
+        # A reader can see a new job on disk a moment before its run begins.
+        while uid not in self._runs:
+            job = self._book.by_uid(uid)
+            if job is None or job.status.final or job.owner != self._agent.id:
+                return None
+            await self.changed_after(self.sequence)
+        return self._runs[uid]
+
+    def _home_address(self) -> str | None:
+        home = drivers.home_cluster(self._agent)
+        return home.address if home else None
+
+    async def _accept(self, job: Job, holds: Sequence[Hold], *, claim: bool) -> Job:
+        self._queue.check_room(len(self._runs) + self._arriving)
+        if job.runtime_env:
+            self._agent.require(Packages)
+        if job.resources:
+            self._agent.require(Reservations)
+        self._arriving += 1
+        try:
+            for accept_job in self._agent.implementations("accept_job"):
+                holds = [*holds, *(await accept_job(job=job) or ())]
+            if claim:
+                await self._claim(job)
+            return await asyncio.shield(self._store_and_begin(job, holds))
+        finally:
+            self._arriving -= 1
+
+    async def _claim(self, job: Job) -> None:
+        home = drivers.home_cluster(self._agent)
+        if home and await home.dashboard_jobs(job.id):
+            raise DuplicateId(job.id)
+        if cluster := self._agent.find(Cluster):
+            await cluster.claim(job)
+
+    async def _store_and_begin(self, job: Job, holds: Sequence[Hold]) -> Job:
+        job = await self._book.transition(None, job, take=holds)
+        self._begin(Run(self._agent, self._book, self._queue, job))
+        return job
+
+    def _begin(self, run: Run) -> None:
+        async def drive() -> None:
+            await run.drive()
+            del self._runs[run.job.uid]
+            run.done.set()
+
+        self._runs[run.job.uid] = run
+        self._agent.spawn(drive())

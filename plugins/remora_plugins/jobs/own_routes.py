@@ -1,0 +1,82 @@
+"""What Ray's Jobs API has no place for: pages, whole records, waiting and draining."""
+
+import asyncio
+import contextlib
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+from msgspec.structs import replace
+
+from remora.api import (
+    Agent,
+    Cluster,
+    DrainState,
+    Job,
+    JobPage,
+    JobQuery,
+    Routes,
+    from_browser,
+    read_query,
+    time_limit,
+)
+from remora_plugins.jobs.everywhere import AllJobs
+
+table = Routes()
+
+
+class RecordQuery(msgspec.Struct, forbid_unknown_fields=True):
+    reveal: bool = False
+    wait: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 0
+
+
+class DrainQuery(msgspec.Struct, forbid_unknown_fields=True):
+    stop: bool = False
+
+
+@table.get("/remora/v1/jobs", query=JobQuery, reply=JobPage)
+async def page_of_jobs(agent: Agent, request: web.Request) -> JobPage:
+    """A page of submissions, newest first."""
+    query = read_query(request, JobQuery)
+    page = await agent.require(AllJobs).page(query)
+    if query.reveal and not from_browser(request):
+        return page
+    return replace(page, jobs=[job.redacted() for job in page.jobs])
+
+
+@table.get("/remora/v1/jobs/{id}", query=RecordQuery, reply=Job)
+@time_limit(None)
+async def job_record(agent: Agent, request: web.Request) -> Job | web.StreamResponse:
+    """A submission's whole record. With `wait`, answer when it ends or that many seconds pass."""
+    query = read_query(request, RecordQuery)
+    jobs = agent.require(AllJobs)
+    job = await jobs.resolve(request.match_info["id"])
+    if job.owner == agent.id:
+        if query.wait:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(query.wait):
+                    await jobs.wait(job.uid)
+            job = jobs.by_uid(job.uid) or job
+        job = await jobs.with_fresh_drivers(jobs.current(job, measured=True))
+    elif query.wait and not job.status.final:
+        return await agent.require(Cluster).forward_job(request, job)
+    return job if query.reveal and not from_browser(request) else job.redacted()
+
+
+@table.get("/remora/v1/drain", reply=DrainState)
+async def drain_state(agent: Agent, request: web.Request) -> DrainState:
+    """Whether this node is drained, and how many jobs run and wait on it."""
+    return agent.require(AllJobs).drain_state()
+
+
+@table.put("/remora/v1/drain", query=DrainQuery, reply=DrainState)
+async def drain(agent: Agent, request: web.Request) -> DrainState:
+    """Take no new jobs and start no queued ones. With `stop`, end those that run."""
+    stop = read_query(request, DrainQuery).stop
+    return await agent.require(AllJobs).set_draining(True, stop=stop)
+
+
+@table.delete("/remora/v1/drain", reply=DrainState)
+async def undo_drain(agent: Agent, request: web.Request) -> DrainState:
+    """Take and start jobs again."""
+    return await agent.require(AllJobs).set_draining(False)

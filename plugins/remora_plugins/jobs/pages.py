@@ -1,0 +1,42 @@
+"""Reading a page of this agent's jobs, at a cost that does not grow with their number."""
+
+from remora.api import Job, JobQuery, JobStatus, Journal
+from remora_plugins.jobs.book import decode_job
+
+_PAIR = "{0}.key = ? AND {0}.value = ?"
+
+
+async def read_page(journal: Journal, query: JobQuery) -> list[Job]:
+    # One index walk for each status, because SQLite would sort all rows to merge them itself.
+    statuses: list[JobStatus | None] = [*set(query.status)] or [None]
+    jobs = []
+    for status in statuses:
+        sql, values = _select(query, status)
+        jobs += [decode_job(record) for (record,) in await journal.scan(sql, *values)]
+    return sorted(jobs, key=query.position, reverse=True)[: query.limit]
+
+
+def _select(query: JobQuery, status: JobStatus | None) -> tuple[str, list[object]]:
+    pairs = [pair.split("=", 1) for pair in query.metadata]
+    source, walked = "jobs", "jobs"
+    conditions: list[tuple[str, list[object]]] = [("live", [])]
+    if pairs:
+        source, walked = "job_metadata AS first CROSS JOIN jobs USING (uid)", "first"
+        conditions.append((_PAIR.format("first"), [*pairs[0]]))
+    for pair in pairs[1:]:
+        same_job = "other.start_time = jobs.start_time AND other.uid = jobs.uid"
+        other = f"SELECT 1 FROM job_metadata AS other WHERE {_PAIR.format('other')} AND {same_job}"
+        conditions.append((f"EXISTS ({other})", [*pair]))
+    if status:
+        conditions.append(("status = ?", [status.value]))
+    if query.since is not None:
+        conditions.append((f"{walked}.start_time >= ?", [query.since]))
+    bounds = [query.below, None if query.until is None else (query.until, "")]
+    if any(bounds):
+        below = min(bound for bound in bounds if bound)
+        conditions.append((f"({walked}.start_time, {walked}.uid) < (?, ?)", [*below]))
+    return (
+        f"SELECT record FROM {source} WHERE {' AND '.join(sql for sql, _ in conditions)} "
+        f"ORDER BY {walked}.start_time DESC, {walked}.uid DESC LIMIT ?",
+        [*(value for _, values in conditions for value in values), query.limit],
+    )

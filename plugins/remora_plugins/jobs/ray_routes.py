@@ -1,0 +1,86 @@
+"""Ray's Jobs API. Its clients crash on an extra or a missing key, so these shapes are fixed."""
+
+import contextlib
+
+import msgspec
+from aiohttp import web
+
+from remora.api import (
+    Agent,
+    Cluster,
+    JobDetails,
+    JobRequest,
+    Jobs,
+    Routes,
+    from_browser,
+    read_body,
+    time_limit,
+)
+
+table = Routes()
+
+
+class Submitted(msgspec.Struct):
+    job_id: str
+    submission_id: str
+
+
+class Stopped(msgspec.Struct):
+    stopped: bool
+
+
+class Deleted(msgspec.Struct):
+    deleted: bool
+
+
+@table.post("/api/jobs/", body=JobRequest, reply=Submitted)
+async def submit_job(agent: Agent, request: web.Request) -> Submitted:
+    """Submit a job. It is on disk when this answers."""
+    job = await agent.require(Jobs).submit(await read_body(request, JobRequest))
+    return Submitted(job_id=job.id, submission_id=job.id)
+
+
+@table.get("/api/jobs/", reply=list[JobDetails])
+@time_limit(None)
+async def list_jobs(agent: Agent, request: web.Request) -> web.StreamResponse:
+    """Every submission, then every plain driver."""
+    response = web.StreamResponse(headers={"Content-Type": "application/json"})
+    await response.prepare(request)
+    await response.write(b"[")
+    separator = b""
+    async with contextlib.aclosing(agent.require(Jobs).all_details()) as batches:
+        async for batch in batches:
+            if batch:
+                shown = [job.redacted() for job in batch] if from_browser(request) else batch
+                await response.write(separator + msgspec.json.encode(shown)[1:-1])
+                separator = b","
+    await response.write_eof(b"]")
+    return response
+
+
+@table.get("/api/jobs/{id}", reply=JobDetails)
+async def get_job(agent: Agent, request: web.Request) -> JobDetails:
+    """One job, by submission id or by Ray job id."""
+    details = await agent.require(Jobs).details(request.match_info["id"])
+    return details.redacted() if from_browser(request) else details
+
+
+@table.post("/api/jobs/{id}/stop", reply=Stopped)
+async def stop_job(agent: Agent, request: web.Request) -> Stopped | web.StreamResponse:
+    """Start to end a job. `stopped` is false if it had ended already."""
+    jobs = agent.require(Jobs)
+    job = await jobs.resolve(request.match_info["id"])
+    if job.owner != agent.id:
+        return await agent.require(Cluster).forward_job(request, job)
+    return Stopped(await jobs.stop(job.id))
+
+
+@table.delete("/api/jobs/{id}", reply=Deleted)
+async def delete_job(agent: Agent, request: web.Request) -> Deleted | web.StreamResponse:
+    """Remove a finished job and its log."""
+    jobs = agent.require(Jobs)
+    job = await jobs.resolve(request.match_info["id"])
+    if job.owner != agent.id:
+        return await agent.require(Cluster).forward_job(request, job)
+    await jobs.delete(job.id)
+    return Deleted(True)

@@ -1,0 +1,211 @@
+"""One unfinished job's life: queue, reserve, prepare, run, and perhaps again."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from remora.api import (
+    Agent,
+    Attempt,
+    Job,
+    JobFailure,
+    JobStatus,
+    Placement,
+    RayDriver,
+    RemoraError,
+    Reservations,
+    Tree,
+    TreeSpec,
+    Unavailable,
+    now_ms,
+)
+from remora_plugins.jobs import drivers, launch, outcomes
+from remora_plugins.jobs.book import Book
+from remora_plugins.jobs.handover import hand_over
+from remora_plugins.jobs.outcomes import Outcome
+from remora_plugins.jobs.queue import Queue
+from remora_plugins.jobs.record import LiveRecord
+from remora_plugins.jobs.settings import JobSettings
+
+
+class Run:
+    """Every step starts from what is on disk, so a new job and a recovered one take one path."""
+
+    def __init__(self, agent: Agent, book: Book, queue: Queue, job: Job) -> None:
+        self._agent = agent
+        self._settings = agent.settings(JobSettings)
+        self._queue = queue
+        self._ticket = queue.ticket(job.policy.priority)
+        self._record = LiveRecord(book, job)
+        self._log = book.log_path(job)
+        self._stopping = job.stop_requested
+        self._interrupt: asyncio.Timeout | None = None
+        self._waiting_for: str | None = None
+        self._tree: Tree | None = None
+        self.done = asyncio.Event()
+
+    @property
+    def job(self) -> Job:
+        return self._record.job
+
+    @property
+    def admitted(self) -> bool:
+        return self._queue.is_running(self._ticket)
+
+    def adopt(self) -> Tree | None:
+        """Take over the processes that an earlier agent started, if it got that far."""
+        self._tree = self._agent.trees.find(self.job.attempt_key)
+        if self._tree:
+            self._queue.occupy(self._ticket)
+        return self._tree
+
+    def view(self, *, measured: bool = False) -> Job:
+        """Return the record with what is true only now: why it waits, and what it uses."""
+        job = self.job
+        if self._record.closed:
+            return job
+        message = self._record.problem or self._queue.describe(self._ticket) or self._waiting_for
+        if message is None and self._stopping:
+            message = "The job is being stopped."
+        usage = outcomes.add_usage(
+            job.usage, self._tree.usage() if measured and self._tree else None
+        )
+        return replace(job, message=message or job.message, usage=usage)
+
+    async def stop(self) -> bool:
+        try:
+            await self._record.change(lambda job: replace(job, stop_requested=True))
+        except Unavailable:
+            # On a full disk, ending the job that fills it is the way out.
+            if self._tree is None:
+                raise
+        if self._record.closed:
+            return self.job.stop_requested
+        self._stopping = True
+        if self._tree:
+            self._tree.stop()
+        elif self._interrupt and not self._interrupt.expired():
+            self._interrupt.reschedule(0)
+        return True
+
+    async def link(self, found: Iterable[RayDriver]) -> None:
+        await self._record.change(lambda job: drivers.with_drivers(job, found))
+
+    async def drive(self) -> None:
+        while not self._record.closed:
+            try:
+                if self.job.handing_to:
+                    await hand_over(self._agent, self._record, self._explain)
+                elif outcome := await self._attempt_or_failure():
+                    await self._conclude(outcome)
+            finally:
+                self._tree = self._waiting_for = None
+                self._queue.leave(self._ticket)
+
+    async def _attempt_or_failure(self) -> Outcome | None:
+        try:
+            return await self._attempt()
+        except JobFailure as error:
+            return outcomes.failure(str(error), error.error_type)
+        except (RemoraError, OSError) as error:
+            return outcomes.failure(f"The job could not start. {error}", outcomes.START_FAILURE)
+        except Exception as error:
+            self._agent.log.exception("Job %s met an error in the agent.", self.job.uid)
+            problem = f"The agent met an error of its own ({type(error).__name__}); see its log."
+            return outcomes.failure(problem, outcomes.UNKNOWN_FAILURE)
+
+    async def _attempt(self) -> Outcome | None:
+        """Return how the attempt ended, or None if the job is to be handed over."""
+        if self._tree is None:
+            if self.job.status is JobStatus.RUNNING:
+                return outcomes.record_lost()
+            ready = await self._get_ready_unless_interrupted()
+            if isinstance(ready, Outcome):
+                return ready
+            if isinstance(ready, Placement):
+                await self._record.insist(lambda job: replace(job, handing_to=ready.agent_id))
+                return None
+            self._tree = await self._agent.trees.start(ready)
+        if self._stopping:
+            self._tree.stop()
+        if self.job.status is JobStatus.PENDING:
+            await self._record_start(self._tree)
+        ended = await self._tree.wait()
+        return outcomes.of_exit(self.job, ended, self._log, stopping=self._stopping)
+
+    async def _get_ready_unless_interrupted(self) -> TreeSpec | Placement | Outcome:
+        deadline = launch.deadline_of(self.job)
+        remaining = None if deadline is None else deadline - time.time()
+        ready = None
+        try:
+            if not self._stopping and (remaining is None or remaining > 0):
+                async with asyncio.timeout(remaining) as self._interrupt:
+                    ready = await self._get_ready()
+        except TimeoutError:
+            pass
+        finally:
+            self._interrupt = self._waiting_for = None
+        if self._stopping:
+            return outcomes.stopped_before_start()
+        return ready or outcomes.past_deadline(self.job)
+
+    async def _get_ready(self) -> TreeSpec | Placement:
+        if self.job.retry_at:
+            await asyncio.sleep((self.job.retry_at - now_ms()) / 1000)
+        await self._queue.enter(self._ticket)
+        home = drivers.home_cluster(self._agent)
+        address = home.address if home else None
+        if not self.job.private_cluster and self.job.ray_address != address:
+            # The agent has been restarted with another cluster since the job was submitted.
+            await self._record.insist(lambda job: replace(job, ray_address=address))
+        placement = await self._reserve()
+        if placement.agent_id != self._agent.id:
+            return placement
+        self._explain("The job's environment is being prepared.")
+        return await launch.prepare(self._agent, self.job, self._log, placement.env)
+
+    async def _reserve(self) -> Placement:
+        if self.job.resources is None:
+            return Placement(agent_id=self._agent.id)
+        since = self.job.waiting_since or now_ms()
+        await self._record.insist(lambda job: replace(job, waiting_since=since))
+        limit = self._settings.start_timeout
+        try:
+            async with asyncio.timeout(limit - (now_ms() - since) / 1000):
+                return await self._agent.require(Reservations).reserve(self.job, self._explain)
+        except TimeoutError:
+            problem = f"The job did not get its resources within {limit:g} s."
+            raise JobFailure(
+                f"{problem} {self._waiting_for or ''}".strip(), outcomes.START_TIMEOUT
+            ) from None
+
+    def _explain(self, waiting_for: str) -> None:
+        self._waiting_for = waiting_for
+
+    async def _record_start(self, tree: Tree) -> None:
+        session, node_id = await drivers.ask_for_place(self._agent, self.job)
+        await self._record.insist(
+            lambda job: replace(
+                job,
+                status=JobStatus.RUNNING,
+                message="The job is running.",
+                attempts=(*job.attempts, Attempt(number=job.attempt, start_time=tree.start_time)),
+                ray_session=session,
+                ray_node_id=node_id,
+            )
+        )
+
+    async def _conclude(self, outcome: Outcome) -> None:
+        found = await drivers.ask_for_drivers(self._agent, self.job) if self._tree else []
+
+        def concluded(job: Job) -> Job:
+            job = replace(
+                drivers.with_drivers(job, found or []),
+                drivers_unknown=job.drivers_unknown or found is None,
+                stop_requested=job.stop_requested or self._stopping,
+            )
+            return outcomes.after(job, outcome, self._settings)
+
+        await self._record.insist(concluded)
