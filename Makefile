@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint rays
+
+run: .venv/installed
+	$(BIN)/remora agent $(ARGS)
+
+test: rays
+	tests/isolated $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+rays: .venv/installed-dev
+	tests/install-rays
+
+.venv/installed: setup.cfg
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+from support.ray import Ray
+
+pytest_plugins = ["remora.testing"]
+
+
+@pytest.fixture(scope="module")
+def minimal_ray():
+    """One node of plain `pip install ray`, shared by a module's tests."""
+    with Ray("minimal") as ray:
+        ray.start_head()
+        yield ray
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"In CI, a skipped test is a failure: {report.longrepr}"
+    return report
