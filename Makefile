@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint rays
+.PHONY: run test lint rays wheelhouse
 
 run: .venv/installed
 	$(BIN)/remora agent $(ARGS)
 
-test: rays
+test: rays wheelhouse
 	tests/isolated $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/installed-dev
@@ -16,6 +16,9 @@ lint: .venv/installed-dev
 
 rays: .venv/installed-dev
 	tests/install-rays
+
+wheelhouse: .venv/installed-dev
+	tests/fill-wheelhouse
 
 .venv/installed: setup.cfg
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
