@@ -114,8 +114,8 @@ class RayCluster(Protocol):
 
     async def nodes(self) -> list[RayNode]: ...
 
-    async def local_node(self) -> RayNode | None:
-        """Return the node that this agent runs beside, preferring a live one."""
+    async def local_node(self, *, fresh: bool = False) -> RayNode | None:
+        """Return the node that this agent runs beside. Unless `fresh`, it may be 30 s old."""
 
     async def actors(self) -> list[RayActor]: ...
 

@@ -94,7 +94,7 @@ async def _raylet_problem(agent: Agent) -> str | None:
     if cluster is None:
         return None
     try:
-        node = await cluster.local_node()
+        node = await cluster.local_node(fresh=True)
     except Unavailable:
         # As in Ray: a probe must not restart every worker because the head is away.
         return None

@@ -1,0 +1,160 @@
+"""`RayCluster`: what one GCS knows."""
+
+import socket
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from remora.api import (
+    Agent,
+    RayActor,
+    RayDriver,
+    RayIdentity,
+    RayNode,
+    RayPlacementGroup,
+    Unavailable,
+    is_loopback,
+)
+from remora_plugins.gcs import tables
+from remora_plugins.gcs.blobs import GcsBlobs
+from remora_plugins.gcs.connection import Connection
+
+_DASHBOARD_JOB = "_ray_internal_job_info_"
+_LISTING_SECONDS = 10.0
+_LOCAL_NODE_KEPT_SECONDS = 30.0
+
+
+class GcsCluster:
+    """`outage` says why this GCS is known to be down, which spares each caller a time-out."""
+
+    def __init__(self, agent: Agent, address: str, outage: Callable[[], str | None]) -> None:
+        self.address = address
+        self.connection = Connection(address, agent.token)
+        self.blobs = GcsBlobs(self.connection)
+        self.last_identity: RayIdentity | None = None
+        self._agent = agent
+        self._outage = outage
+        self._identified = ""
+        self._local_node: RayNode | None = None
+        self._local_node_seen = ("", 0.0)
+
+    async def identity(self) -> RayIdentity:
+        session = await self.kv_get("session", "session_name")
+        if self.last_identity is None or self._identified != self.connection.cluster_id:
+            metadata = tables.json_object(await self.kv_get("cluster", "CLUSTER_METADATA") or b"")
+            if not (session and metadata):
+                raise Unavailable(f"The Ray cluster at {self.address} is still starting.")
+            self._identified = self.connection.cluster_id
+            self.last_identity = RayIdentity(
+                session=session.decode(),
+                version=metadata.get("ray_version", ""),
+                commit=metadata.get("git_commit", ""),
+            )
+        return self.last_identity
+
+    async def drivers(self, id: str | None = None) -> list[RayDriver]:
+        reply = await self._call(
+            "GetAllJobInfo",
+            listing=id is None,
+            id=id,
+            skip_submission_info=True,
+            skip_running_tasks=True,
+        )
+        session = (await self._current_identity()).session if reply.jobs else ""
+        # Filtered here as well, because an older GCS ignores the filter.
+        rows = (row for row in reply.jobs if id is None or _driver_goes_by(row, id))
+        return sorted((tables.driver(row, session) for row in rows), key=lambda d: d.start_time)
+
+    async def nodes(self) -> list[RayNode]:
+        nodes = [tables.node(row) for row in (await self._call("GetAllNodeInfo")).nodes]
+        self._local_node = _pick_local(nodes, self._agent.node_name)
+        self._local_node_seen = self.connection.cluster_id, time.monotonic()
+        return sorted(nodes, key=lambda node: (node.start_time, node.id))
+
+    async def local_node(self, *, fresh: bool = False) -> RayNode | None:
+        cluster_id, seen = self._local_node_seen
+        recent = time.monotonic() - seen < _LOCAL_NODE_KEPT_SECONDS
+        known = self._local_node and self._local_node.alive
+        if fresh or not (known and recent and cluster_id == self.connection.cluster_id):
+            await self.nodes()
+        return self._local_node
+
+    async def actors(self) -> list[RayActor]:
+        reply = await self._call("GetAllActorInfo", listing=True, show_dead_jobs=True)
+        return sorted(map(tables.actor, reply.actors), key=lambda actor: actor.id)
+
+    async def placement_groups(self) -> list[RayPlacementGroup]:
+        reply = await self._call("GetAllPlacementGroup", listing=True)
+        version = (await self._current_identity()).version
+        groups = (tables.placement_group(row, version) for row in reply.groups)
+        return sorted(groups, key=lambda group: group.id)
+
+    async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, dict[str, Any]]:
+        keys = [(_DASHBOARD_JOB + (id or "")).encode()]
+        if id is None:
+            keys = (await self._call("InternalKVKeys", key=keys[0], namespace=b"job")).results
+        if not keys:
+            return {}
+        reply = await self._call(
+            "InternalKVMultiGet", listing=id is None, keys=keys, namespace=b"job"
+        )
+        return {
+            pair.key.decode().removeprefix(_DASHBOARD_JOB): tables.json_object(pair.value)
+            for pair in reply.results
+        }
+
+    async def kv_get(self, namespace: str, key: str) -> bytes | None:
+        reply = await self._call("InternalKVGet", key=key.encode(), namespace=namespace.encode())
+        return None if reply is None else bytes(reply.value)
+
+    async def kv_put(self, namespace: str, key: str, value: bytes) -> None:
+        place = {"key": key.encode(), "namespace": namespace.encode()}
+        await self._call("InternalKVPut", value=value, overwrite=True, **place)
+
+    async def _current_identity(self) -> RayIdentity:
+        """Return the identity of the cluster that answered the last call."""
+        if self.last_identity and self._identified == self.connection.cluster_id:
+            return self.last_identity
+        return await self.identity()
+
+    async def _call(self, name: str, *, listing: bool = False, **fields: Any) -> Any:
+        if problem := self._outage():
+            raise Unavailable(problem)
+        usual = self._agent.config.store_timeout
+        if listing:
+            # A long list may take a while, but a GCS that is frozen should not cost as much.
+            await self._call("InternalKVExists", key=b"ping")
+        limit = max(usual, _LISTING_SECONDS) if listing else usual
+        return await self.connection.call(name, timeout=limit, **fields)
+
+
+def _driver_goes_by(row: Any, id: str) -> bool:
+    submitted_as = (b"job_submission_id", id.encode())
+    return bool(row.id.hex() == id) or any(
+        (pair.key, pair.value) == submitted_as for pair in row.config.metadata
+    )
+
+
+def _pick_local(nodes: list[RayNode], our_name: str) -> RayNode | None:
+    """Where one machine has several nodes, the agent's name says which is its own."""
+    ours = [node for node in nodes if _is_this_machine(node)]
+    named = [node for node in ours if node.name == our_name]
+    return max(named or ours, key=lambda n: (n.alive, n.is_head, n.start_time), default=None)
+
+
+def _is_this_machine(node: RayNode) -> bool:
+    if is_loopback(node.ip):
+        return node.hostname == socket.gethostname()
+    try:
+        # Only an address of our own can be bound. A name is not looked up, since that may block.
+        [(family, kind, _, _, address)] = socket.getaddrinfo(
+            node.ip, 0, type=socket.SOCK_DGRAM, flags=socket.AI_NUMERICHOST
+        )
+    except socket.gaierror:
+        return node.hostname == socket.gethostname()
+    try:
+        with socket.socket(family, kind) as probe:
+            probe.bind(address)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,53 @@
+"""The GCS's key-value table as the cluster store."""
+
+import asyncio
+from collections.abc import Sequence
+
+from remora.api import Blobs
+from remora_plugins.gcs.connection import Connection
+
+_NAMESPACE = b"remora"
+
+
+class GcsStore:
+    kind = "gcs"
+    shared = True
+
+    def __init__(self, connection: Connection, blobs: Blobs) -> None:
+        self._connection = connection
+        self._call = connection.call
+        self.blobs = blobs
+
+    async def ping(self) -> None:
+        try:
+            await self._call("InternalKVExists", key=b"ping", namespace=_NAMESPACE)
+        except asyncio.CancelledError:
+            # A head whose machine has vanished never closes its end, and we would wait on it.
+            self._connection.close()
+            raise
+
+    async def get(self, key: str) -> bytes | None:
+        reply = await self._call("InternalKVGet", key=key.encode(), namespace=_NAMESPACE)
+        return None if reply is None else bytes(reply.value)
+
+    async def get_many(self, keys: Sequence[str]) -> dict[str, bytes]:
+        wanted = [key.encode() for key in keys]
+        reply = await self._call("InternalKVMultiGet", keys=wanted, namespace=_NAMESPACE)
+        return {pair.key.decode(): pair.value for pair in reply.results}
+
+    async def put(self, key: str, value: bytes, *, overwrite: bool = True) -> bool:
+        reply = await self._call(
+            "InternalKVPut",
+            key=key.encode(),
+            value=value,
+            overwrite=overwrite,
+            namespace=_NAMESPACE,
+        )
+        return bool(reply.yes)
+
+    async def delete(self, key: str) -> None:
+        await self._call("InternalKVDel", key=key.encode(), namespace=_NAMESPACE)
+
+    async def keys(self, prefix: str) -> list[str]:
+        reply = await self._call("InternalKVKeys", key=prefix.encode(), namespace=_NAMESPACE)
+        return [key.decode() for key in reply.results]

@@ -1,0 +1,52 @@
+"""Reaching a GCS that is late, that refuses us, or that speaks TLS."""
+
+import subprocess
+
+from remora.testing import eventually
+from support.ray import Ray
+
+
+async def test_the_agent_waits_for_a_gcs_that_is_not_up_and_says_so(start_agent):
+    with Ray() as ray:
+        agent = await ray.start_agent(start_agent)
+        assert f"{ray.address} cannot be reached: connection refused" in agent.output
+        assert "keeps trying" in agent.output
+        down = await agent.request("GET", "/api/gcs_healthz")
+        assert (down.status, "connection refused" in down.text) == (503, True)
+        stranger = await ray.start_agent(start_agent, token="not-the-clusters-token")
+
+        ray.start_head()
+
+        async def healthy():
+            return (await agent.request("GET", "/api/healthz")).status == 200
+
+        await eventually(healthy)
+        assert await stranger.exited() == 1
+
+        refused = await ray.start_agent(start_agent, token="not-the-clusters-token", wait=False)
+        assert await refused.exited() == 1
+        [line] = refused.output.splitlines()
+        assert "refuses the token" in line
+        assert "not-the-clusters-token" not in line
+
+
+async def test_a_gcs_under_rays_tls_settings_is_reached(start_agent, tmp_path):
+    cert, key = tmp_path / "tls.crt", tmp_path / "tls.key"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=ray -addext"
+    names = "subjectAltName=IP:127.0.0.1,DNS:localhost"
+    subprocess.run([*make.split(), names, "-out", cert, "-keyout", key], check=True)
+    tls = {
+        "RAY_USE_TLS": "1",
+        "RAY_TLS_SERVER_CERT": str(cert),
+        "RAY_TLS_SERVER_KEY": str(key),
+        "RAY_TLS_CA_CERT": str(cert),
+    }
+    with Ray(env=tls) as ray:
+        ray.start_head()
+        agent = await ray.start_agent(start_agent)
+        plain = await ray.start_agent(start_agent, env={"RAY_USE_TLS": "0"})
+
+        await agent.run("python -c 'import ray; ray.init()'", submission_id="secure")
+
+        assert (await agent.job("secure"))["job_id"] == "01000000"
+        assert (await plain.request("GET", "/api/gcs_healthz")).status == 503
