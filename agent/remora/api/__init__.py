@@ -3,6 +3,8 @@
 The CLI imports this too, so nothing here may import aiohttp or asyncio when it loads.
 """
 
+from typing import TYPE_CHECKING
+
 from remora.api.addresses import is_loopback, join_address, split_address
 from remora.api.agent import Agent, Contribution, Implementation, time_limit
 from remora.api.cluster import Cluster, Node
@@ -60,6 +62,28 @@ from remora.api.snapshot import Section
 from remora.api.status import AgentStatus, PluginStatus, StoreStatus
 from remora.api.stores import Blobs, Store
 from remora.api.validation import Duration, Size, convert
+
+if TYPE_CHECKING:
+    from remora.api.commands import json_option, pass_client
+    from remora.api.terminal import (
+        format_duration,
+        format_size,
+        format_time,
+        print_fields,
+        print_json,
+        print_notice,
+        print_table,
+    )
+else:
+
+    def __getattr__(name):
+        """Load the helpers for commands on first use: plugins' own processes need no click."""
+        if name not in __all__:
+            raise AttributeError(f"module 'remora.api' has no attribute {name!r}")
+        from remora.api import commands, terminal
+
+        return getattr(commands, name, None) or getattr(terminal, name)
+
 
 __all__ = [
     "API_VERSION",
@@ -134,11 +158,20 @@ __all__ = [
     "Unavailable",
     "Usage",
     "convert",
+    "format_duration",
+    "format_size",
+    "format_time",
     "from_browser",
     "hookimpl",
     "is_loopback",
     "join_address",
+    "json_option",
     "now_ms",
+    "pass_client",
+    "print_fields",
+    "print_json",
+    "print_notice",
+    "print_table",
     "read_body",
     "read_query",
     "redact_runtime_env",

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import remora
-from remora.api import ConfigError, RemoraError, redact_urls
+from remora.api import ConfigError, RemoraError, print_notice, suggestion
 
 EXIT_BAD_CONFIG = 78
 
@@ -16,22 +16,48 @@ _BUILT_IN = {
 
 
 class _Commands(click.Group):
+    """`commands` holds those of the plugins, once they have been asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_BUILT_IN)
+        self._load_plugins(ctx)
+        return sorted({*_BUILT_IN, *self.commands})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _BUILT_IN:
-            return None
-        module, _, name = _BUILT_IN[cmd_name].partition(":")
-        command: click.Command = getattr(importlib.import_module(module), name)
-        return command
+        if cmd_name in _BUILT_IN:
+            module, _, name = _BUILT_IN[cmd_name].partition(":")
+            command: click.Command = getattr(importlib.import_module(module), name)
+            return command
+        if cmd_name not in self.commands:
+            self._load_plugins(ctx, until=cmd_name)
+        if cmd_name not in self.commands and not ctx.resilient_parsing and cmd_name[:1] != "-":
+            hint = suggestion(cmd_name, [*_BUILT_IN, *self.commands])
+            ctx.fail(f"There is no command {cmd_name!r}{hint}")
+        return self.commands.get(cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except RemoraError as error:
-            click.echo(f"remora: {redact_urls(str(error))}", err=True)
+            print_notice(f"remora: {error}")
             ctx.exit(EXIT_BAD_CONFIG if isinstance(error, ConfigError) else 1)
+
+    def _load_plugins(self, ctx: click.Context, until: str = "") -> None:
+        from remora.cli.plugin_commands import plugin_commands
+
+        problems: list[str] = []
+        holders = dict.fromkeys(_BUILT_IN, "Remora itself")
+        for plugin, command in plugin_commands(problems, likely=until):
+            name = str(command.name)
+            if name in holders:
+                problems.append(
+                    f"The command {name!r} of the plugin {plugin!r} is taken by {holders[name]}."
+                )
+                continue
+            holders[name], self.commands[name] = f"the plugin {plugin!r}", command
+            if name == until:
+                return
+        for problem in () if ctx.resilient_parsing else problems:
+            print_notice(f"remora: {problem}")
 
 
 @click.group("remora", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,0 +1,38 @@
+"""The subcommands that plugins bring. One plugin's fault costs only its own commands."""
+
+from collections.abc import Iterator
+from importlib.metadata import EntryPoint
+
+import click
+import pluggy
+
+from remora.api import PluginError, hookspecs
+from remora.discovery import find_plugins, import_plugin
+
+
+def plugin_commands(problems: list[str], likely: str = "") -> Iterator[tuple[str, click.Command]]:
+    """Yield each plugin's name with each of its commands, and note why any plugin has none.
+
+    Plugins load only as they are reached. One of ours named `likely` goes first, because it
+    probably has the command of that name, and ours do not clash with each other.
+    """
+    entries = find_plugins()
+    entries.sort(key=lambda entry: entry.module != f"remora_plugins.{likely}")
+    for entry in entries:
+        try:
+            commands = _commands_of(entry)
+        except (Exception, SystemExit) as error:
+            cause = error if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
+            problems.append(f"The plugin {entry.name!r} did not load: {cause}")
+        else:
+            yield from ((entry.name, command) for command in commands)
+
+
+def _commands_of(entry: EntryPoint) -> list[click.Command]:
+    manager = pluggy.PluginManager("remora")
+    manager.add_hookspecs(hookspecs)
+    manager.register(import_plugin(entry))
+    commands = [command for answer in manager.hook.cli_commands() for command in answer]
+    if not all(isinstance(command, click.Command) and command.name for command in commands):
+        raise PluginError("its cli_commands returned something that is not a click command")
+    return commands
