@@ -58,7 +58,18 @@ from remora.api.routes import Route, Routes, from_browser, read_body, read_query
 from remora.api.runtime_env import Packages
 from remora.api.services import Jobs, LogChunk, Logs, Placement, Reservations
 from remora.api.settings import AgentSettings, Settings
-from remora.api.snapshot import Section
+from remora.api.snapshot import Metric, Partial, Section
+from remora.api.snapshot_views import (
+    Driver,
+    Gpu,
+    Machine,
+    Snapshot,
+    SnapshotCluster,
+    SnapshotJobs,
+    SnapshotNode,
+    SnapshotRay,
+    Submission,
+)
 from remora.api.status import AgentStatus, PluginStatus, StoreStatus
 from remora.api.stores import Blobs, Store
 from remora.api.validation import Duration, Size, convert
@@ -101,10 +112,12 @@ __all__ = [
     "Contribution",
     "DiskFull",
     "DrainState",
+    "Driver",
     "DriverInfo",
     "DriverLink",
     "DuplicateId",
     "Duration",
+    "Gpu",
     "Hold",
     "Holds",
     "Implementation",
@@ -122,10 +135,13 @@ __all__ = [
     "Launch",
     "LogChunk",
     "Logs",
+    "Machine",
+    "Metric",
     "Node",
     "NotFound",
     "NotSupported",
     "Packages",
+    "Partial",
     "Placement",
     "PluginError",
     "PluginStatus",
@@ -146,10 +162,16 @@ __all__ = [
     "Section",
     "Settings",
     "Size",
+    "Snapshot",
+    "SnapshotCluster",
+    "SnapshotJobs",
+    "SnapshotNode",
+    "SnapshotRay",
     "Statement",
     "Store",
     "StoreRefused",
     "StoreStatus",
+    "Submission",
     "TooLarge",
     "Tree",
     "TreeExit",

@@ -18,13 +18,14 @@ import pluggy
 
 if TYPE_CHECKING:
     import click
+    import prometheus_client
 
     from remora.api.agent import Agent
     from remora.api.jobs import Job, JobEvent, JobPatch, Launch
     from remora.api.journal import Hold
     from remora.api.routes import Route
     from remora.api.settings import Settings
-    from remora.api.snapshot import Section
+    from remora.api.snapshot import Metric, Section
     from remora.api.stores import Store
 
 API_VERSION = 1
@@ -150,6 +151,10 @@ async def node_report(agent: Agent) -> object:
 
 
 @hookspec
-async def metrics(agent: Agent) -> Iterable[Any]:
-    """Return metrics for `/metrics`. After an error this plugin's are left out."""
+async def metrics(agent: Agent) -> Iterable[Metric | prometheus_client.Metric]:
+    """Return this node's samples for `/metrics`, or what a prometheus-client registry collects.
+
+    All plugins are asked at the same time, at each scrape. After an error, or with a name that
+    is malformed or that an earlier plugin has taken, this plugin's metrics are left out.
+    """
     raise NotImplementedError

@@ -1,0 +1,80 @@
+"""The snapshot over HTTP."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+
+import msgspec
+from aiohttp import web
+
+from remora.api import Agent, Routes, Snapshot, now_ms, read_query, time_limit
+from remora_plugins.snapshot.settings import Limit, SnapshotSettings
+from remora_plugins.snapshot.source import Reading
+from remora_plugins.snapshot.sources import PLUGINS, Sources
+
+SCHEMA_VERSION = 1
+_WRITE_BYTES = 128 * 1024
+
+table = Routes()
+
+
+class SnapshotQuery(msgspec.Struct, forbid_unknown_fields=True):
+    sections: tuple[str, ...] = ()
+    limit: Limit | None = None
+
+
+@table.get("/remora/v1/snapshot", query=SnapshotQuery, reply=Snapshot)
+@time_limit(None)
+async def snapshot(agent: Agent, request: web.Request) -> web.StreamResponse:
+    """The whole cluster, or some `sections` of it. `If-None-Match` gives 304 if nothing changed."""
+    query = read_query(request, SnapshotQuery)
+    sources = agent.require(Sources)
+    names = (name.strip() for given in query.sections for name in given.split(","))
+    most = agent.settings(SnapshotSettings).max_items
+    limit = min(query.limit or most, most)
+    readings = await sources.read(sources.select(filter(None, names)), limit)
+
+    problems = _problems(readings, limit)
+    tag = _tag(readings, problems)
+    headers = {"ETag": f'W/"{tag}"', "Cache-Control": "no-cache, private"}
+    if any(known.value in (tag, "*") for known in request.if_none_match or ()):
+        return web.Response(status=304, headers=headers)
+
+    pieces = list(_pieces(readings, problems))
+    response = web.StreamResponse(headers={**headers, "Content-Type": "application/json"})
+    response.content_length = sum(map(len, pieces))
+    await response.prepare(request)
+    # In slices, because whatever a slow consumer has not yet taken is copied for it.
+    for piece in map(memoryview, pieces):
+        for start in range(0, len(piece), _WRITE_BYTES):
+            await response.write(piece[start : start + _WRITE_BYTES])
+    await response.write_eof()
+    return response
+
+
+def _problems(readings: Mapping[str, Reading], limit: int) -> dict[str, dict[str, str]]:
+    problems: dict[str, dict[str, str]] = {"missing": {}, "stale": {}, "truncated": {}}
+    for path, reading in readings.items():
+        cut = dict.fromkeys(reading.encoded.cut, f"Only the first {limit} are listed.")
+        for kind, parts in zip(problems, (reading.missing, reading.stale, cut), strict=True):
+            problems[kind] |= {f"{path}.{part}" if part else path: parts[part] for part in parts}
+    return problems
+
+
+def _tag(readings: Mapping[str, Reading], problems: Mapping[str, Mapping[str, str]]) -> str:
+    digests = {path: reading.encoded.digest for path, reading in readings.items()}
+    # The reasons are left out, because they tell ages.
+    essence = msgspec.json.encode([digests, *map(sorted, problems.values())])
+    return hashlib.sha1(essence, usedforsecurity=False).hexdigest()
+
+
+def _pieces(readings: Mapping[str, Reading], problems: Mapping[str, object]) -> Iterator[bytes]:
+    head = {"schema_version": SCHEMA_VERSION, "generated_at": now_ms(), **problems}
+    yield msgspec.json.encode(head).removesuffix(b"}")
+    others = {}
+    for path, reading in readings.items():
+        if path.startswith(PLUGINS):
+            others[path.removeprefix(PLUGINS)] = msgspec.Raw(reading.encoded.json)
+        else:
+            yield f',"{path}":'.encode()
+            yield reading.encoded.json
+    yield b',"plugins":' + msgspec.json.encode(others) + b"}"

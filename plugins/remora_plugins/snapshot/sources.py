@@ -1,0 +1,46 @@
+"""All sections, under the paths that they have in the snapshot."""
+
+import asyncio
+from collections.abc import Iterable
+
+from remora.api import Agent, BadRequest, suggestion
+from remora_plugins.snapshot.source import Reading, Source
+
+TOP_LEVEL = ("cluster", "nodes", "jobs", "actors", "placement_groups", "serve", "packages")
+PLUGINS = "plugins."
+_USUAL_PLUGINS = {"serve": "serve", "packages": "runtime_env"}
+
+
+class Sources:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        sources = (Source(agent, found) for found in agent.contributions("snapshot_sections"))
+        self.by_path = {_path_of(source.section.name): source for source in sources}
+
+    def select(self, names: Iterable[str]) -> list[str]:
+        """Return the paths that a consumer means, in the snapshot's order. No name means all."""
+        paths = [*TOP_LEVEL, *(path for path in self.by_path if path.startswith(PLUGINS))]
+        asked = set(names)
+        known = {"plugins", *paths}
+        for name in sorted(asked - known):
+            hint = suggestion(PLUGINS + name if PLUGINS + name in known else name, known)
+            raise BadRequest(f"The query has a bad 'sections': there is no {name[:80]!r}{hint}")
+        return [path for path in paths if not asked or {path, path.partition(".")[0]} & asked]
+
+    async def read(self, paths: list[str], limit: int) -> dict[str, Reading]:
+        readings = await asyncio.gather(*(self._read(path, limit) for path in paths))
+        return dict(zip(paths, readings, strict=True))
+
+    async def _read(self, path: str, limit: int) -> Reading:
+        if source := self.by_path.get(path):
+            return await source.read(limit)
+        name = _USUAL_PLUGINS[path]
+        status = next((p for p in self._agent.status().plugins if p.name == name), None)
+        if status is None or status.state == "running":
+            return Reading.lacking("No installed plugin offers this section.")
+        cause = "is switched off" if status.state == "disabled" else f"failed: {status.last_error}"
+        return Reading.lacking(f"This needs the plugin {name!r}, which {cause.rstrip('.')}.")
+
+
+def _path_of(name: str) -> str:
+    return name if name in TOP_LEVEL else PLUGINS + name
