@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint rays wheelhouse
+.PHONY: run test bench lint rays wheelhouse
 
 run: .venv/installed
 	$(BIN)/remora agent $(ARGS)
 
 test: rays wheelhouse
 	tests/isolated $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+bench: rays
+	tests/isolated $(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,18 @@
+"""What every topic needs: the two sides, one client for both, and rows with targets."""
+
+from benchmarks.harness.bench import Baseline, Bench
+from benchmarks.harness.caller import Caller
+from benchmarks.harness.table import Row, Target, at_least, at_most, times_less, times_more, within
+
+__all__ = [
+    "Baseline",
+    "Bench",
+    "Caller",
+    "Row",
+    "Target",
+    "at_least",
+    "at_most",
+    "times_less",
+    "times_more",
+    "within",
+]

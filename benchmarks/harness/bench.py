@@ -1,0 +1,100 @@
+"""The two sides: one `ray[default]` head that all topics share, and agents of their own."""
+
+import asyncio
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from benchmarks.harness.caller import Caller
+from remora.testing import AgentProcess
+from support.processes import free_port
+from support.ray import TOKEN, Ray
+
+
+class Baseline:
+    """Ray 2.61 with its dashboard. `ray` is the cluster, as `support.ray.Ray`."""
+
+    token = TOKEN
+
+    def __init__(self, ray):
+        port = free_port()
+        self.ray = ray
+        self.url = f"http://127.0.0.1:{port}"
+        self.pid = ray.start_head(f"--dashboard-port={port}").pid
+
+    def processes(self):
+        return psutil.Process(self.pid).children(recursive=True)
+
+    def dashboard_agent(self):
+        """The process whose duties Remora takes over."""
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                command = " ".join(process.cmdline()[:3])
+                if "dashboard/agent.py" in command or command.startswith("ray::DashboardAgent"):
+                    return process
+        raise AssertionError("Ray's dashboard agent is not running")
+
+
+class Bench:
+    """What `measure` gets. `directory` is scratch space that goes away at the end."""
+
+    def __init__(self, quick):
+        self.quick = quick
+        self.directory = Path(tempfile.mkdtemp(prefix="remora-bench-"))
+        self._baseline = None
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        self.stop_baseline()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def size(self, full, quick):
+        return quick if self.quick else full
+
+    async def baseline(self):
+        """Return the shared Ray head, started on first use and warmed by one job."""
+        if self._baseline is None:
+            with contextlib.ExitStack() as on_failure:
+                ray = on_failure.enter_context(Ray("full"))
+                baseline = await asyncio.to_thread(Baseline, ray)
+                async with Caller(baseline) as caller:
+                    await caller.run("true")
+                self._baseline = baseline
+                on_failure.pop_all()
+        return self._baseline
+
+    def stop_baseline(self):
+        """For a topic that needs the cores to itself, or that has left Ray worn."""
+        if self._baseline:
+            self._baseline.ray.__exit__()
+            self._baseline = None
+
+    @contextlib.asynccontextmanager
+    async def minimal_ray(self, *flags, environment="minimal"):
+        """Give a head of plain `pip install ray`, for agents to use as their store."""
+        with Ray(environment) as ray:
+            await asyncio.to_thread(ray.start_head, *flags)
+            yield ray
+
+    @contextlib.asynccontextmanager
+    async def agent(self, *flags, ray=None, **options):
+        """Give a running `AgentProcess`: beside the head `ray`, or else on the embedded store."""
+        directory = Path(tempfile.mkdtemp(prefix="agent-", dir=self.directory))
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(shutil.rmtree, directory, ignore_errors=True)
+
+            async def start(*flags, **options):
+                agent = AgentProcess(directory, *flags, **{"token": TOKEN, **options})
+                stack.push_async_callback(agent.close)
+                await agent.start()
+                return agent
+
+            starting = (
+                ray.start_agent(start, *flags, **options) if ray else start(*flags, **options)
+            )
+            yield await starting

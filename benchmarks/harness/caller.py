@@ -1,0 +1,63 @@
+"""The one client for both sides. It must cost little, because it shares the cores with them."""
+
+import asyncio
+import json
+from urllib.parse import urlsplit
+
+_FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
+
+
+class Caller:
+    """One kept-alive HTTP/1.1 connection to anything that has a `url` and a `token`."""
+
+    def __init__(self, side):
+        self._address = urlsplit(side.url)
+        self._headers = f"Host: {self._address.netloc}\r\nAuthorization: Bearer {side.token}\r\n"
+
+    async def __aenter__(self):
+        host, port = self._address.hostname, self._address.port
+        self._reader, self._writer = await asyncio.open_connection(host, port, limit=2**20)
+        return self
+
+    async def __aexit__(self, *_):
+        self._writer.close()
+
+    async def stream(self, method, path, body=None):
+        """Yield the pieces of a reply, which must be a 200."""
+        data = b"" if body is None else json.dumps(body).encode()
+        head = f"{method} {path} HTTP/1.1\r\n{self._headers}Content-Length: {len(data)}\r\n\r\n"
+        self._writer.write(head.encode() + data)
+        head = (await self._reader.readuntil(b"\r\n\r\n")).lower()
+        assert head.startswith(b"http/1.1 200"), (path, head, await self._reader.read(2000))
+        if length := head.partition(b"content-length:")[2]:
+            yield await self._reader.readexactly(int(length.split(b"\r\n")[0]))
+            return
+        while size := int(await self._reader.readline(), 16):
+            yield (await self._reader.readexactly(size + 2))[:-2]
+        await self._reader.readline()
+
+    async def call(self, method, path, body=None):
+        return json.loads(b"".join([piece async for piece in self.stream(method, path, body)]))
+
+    async def submit(self, entrypoint, **fields):
+        reply = await self.call("POST", "/api/jobs/", {"entrypoint": entrypoint, **fields})
+        return reply["submission_id"]
+
+    async def wait_until(self, id, status="SUCCEEDED", timeout=600):
+        """Poll Ray's status route, pausing for a tenth of the time so far: 1 ms to 50 ms.
+
+        Polling then neither takes the cores from a slow side nor hides the speed of a fast one.
+        """
+        clock = asyncio.get_running_loop().time
+        started = clock()
+        while (job := await self.call("GET", f"/api/jobs/{id}"))["status"] != status:
+            assert job["status"] not in _FINAL, job
+            assert clock() - started < timeout, job
+            await asyncio.sleep(min(max((clock() - started) / 10, 0.001), 0.05))
+        return job
+
+    async def run(self, entrypoint, **fields):
+        """Run a job that must succeed, and return its id."""
+        id = await self.submit(entrypoint, **fields)
+        await self.wait_until(id)
+        return id
