@@ -109,6 +109,9 @@ class RayCluster(Protocol):
 
     async def identity(self) -> RayIdentity: ...
 
+    async def reconnected(self) -> None:
+        """Send nothing, and return when another call next connects, perhaps to a new cluster."""
+
     async def drivers(self, id: str | None = None) -> list[RayDriver]:
         """Return every driver, or those with this Ray job id or submission id."""
 

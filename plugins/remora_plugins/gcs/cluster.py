@@ -52,6 +52,9 @@ class GcsCluster:
             )
         return self.last_identity
 
+    async def reconnected(self) -> None:
+        await self.connection.next_greeting.wait()
+
     async def drivers(self, id: str | None = None) -> list[RayDriver]:
         reply = await self._call(
             "GetAllJobInfo",

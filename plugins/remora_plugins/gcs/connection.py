@@ -26,6 +26,7 @@ class Connection:
         self._credentials = {"authorization": f"Bearer {token}"} if token else {}
         self._greeted: object = None
         self.cluster_id = ""
+        self.next_greeting = asyncio.Event()
 
     def close(self) -> None:
         """Drop the socket. The next call makes a new one."""
@@ -62,6 +63,8 @@ class Connection:
         if socket is not self._greeted:
             self.cluster_id = (await self._send("GetClusterId", {}, {})).cluster_id.hex()
             self._greeted = socket
+            self.next_greeting.set()
+            self.next_greeting = asyncio.Event()
 
     async def _send(self, name: str, fields: dict[str, Any], metadata: dict[str, str]) -> Any:
         path, request, reply = messages.method(name)

@@ -1,0 +1,30 @@
+"""The agent's own Ray cluster, which is the one that the state API describes."""
+
+import re
+
+from remora.api import Agent, NotSupported, RayCluster, RayClusters, RayIdentity, Unavailable
+
+Version = tuple[int, ...]
+
+
+def find_home(agent: Agent) -> RayCluster | None:
+    clusters = agent.find(RayClusters)
+    return clusters.home if clusters else None
+
+
+def require_home(agent: Agent) -> RayCluster:
+    if home := find_home(agent):
+        return home
+    raise NotSupported("This agent has no Ray cluster; give it Ray's GCS as --gcs-address.")
+
+
+async def ray_version(agent: Agent) -> Version | None:
+    """Clients do not tell their version, but Ray wants it to be the cluster's."""
+    home = find_home(agent)
+    if home is None:
+        return None
+    try:
+        identity: RayIdentity | None = await home.identity()
+    except Unavailable:
+        identity = home.last_identity
+    return tuple(map(int, re.findall("[0-9]+", identity.version))) if identity else None

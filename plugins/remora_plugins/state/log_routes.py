@@ -1,0 +1,117 @@
+"""`ray logs`: the files of a node, and one of them, whole or followed."""
+
+import asyncio
+import contextlib
+import fnmatch
+import re
+
+from aiohttp import web
+
+from remora.api import (
+    Agent,
+    Cluster,
+    Job,
+    JobQuery,
+    Jobs,
+    Logs,
+    Routes,
+    Unavailable,
+    read_query,
+    time_limit,
+)
+from remora_plugins.state.envelope import enveloped
+from remora_plugins.state.home import ray_version
+from remora_plugins.state.log_directory import by_category
+from remora_plugins.state.log_sources import (
+    LogQuery,
+    NodeQuery,
+    Peer,
+    find_directory,
+    find_log,
+    job_log_name,
+    own_job,
+)
+
+table = Routes()
+
+_TEXT_HEADERS = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
+_LISTED_JOBS = 1000
+
+
+class GlobQuery(NodeQuery, frozen=True):
+    glob: str = "*"
+
+
+@table.get("/api/v0/logs", query=GlobQuery)
+@enveloped
+async def list_logs(agent: Agent, request: web.Request) -> object:
+    """The names of a node's log files that match a glob, by category."""
+    query = read_query(request, GlobQuery)
+    place = await find_directory(agent, query)
+    if isinstance(place, Peer):
+        return await agent.require(Cluster).forward(request, place.agent_id)
+    names = await asyncio.to_thread(place.names, query.glob)
+    return by_category({*names, *await _job_logs(agent, query.glob)})
+
+
+@table.get("/api/v0/logs/file", query=LogQuery)
+@time_limit(None)
+async def read_log(agent: Agent, request: web.Request) -> web.StreamResponse:
+    """The last lines of the log of a job, an actor or a worker, or of a named file."""
+    return await _send_log(agent, request, follow=False)
+
+
+@table.get("/api/v0/logs/stream", query=LogQuery)
+@time_limit(None)
+async def stream_log(agent: Agent, request: web.Request) -> web.StreamResponse:
+    """The same, and then what is added. A job's stream ends with the job."""
+    return await _send_log(agent, request, follow=True)
+
+
+async def _job_logs(agent: Agent, pattern: str) -> list[str]:
+    if job := own_job(agent, pattern):
+        return [job_log_name(job.id)]
+    jobs = agent.find(Jobs)
+    newest = await jobs.local_page(JobQuery(limit=_LISTED_JOBS)) if jobs else []
+    return fnmatch.filter((job_log_name(job.id) for job in newest), pattern)
+
+
+async def _send_log(agent: Agent, request: web.Request, *, follow: bool) -> web.StreamResponse:
+    query = read_query(request, LogQuery)
+    source = await find_log(agent, query)
+    if isinstance(source, Peer):
+        return await agent.require(Cluster).forward(request, source.agent_id)
+    if isinstance(source, Job) and source.owner != agent.id:
+        return await agent.require(Cluster).forward_job(request, source)
+
+    logs, lines = agent.require(Logs), None if query.lines < 0 else query.lines
+    if isinstance(source, Job):
+        chunks = logs.read_job(source, lines=lines, follow=follow)
+    else:
+        chunks = logs.read_file(source, lines=lines, follow=follow)
+    mark = b"1" if await _wants_marked_chunks(agent, request) else b""
+    response = web.StreamResponse(headers=_TEXT_HEADERS)
+    await response.prepare(request)
+    async with contextlib.aclosing(logs.as_text(chunks)) as pieces:
+        async for piece in pieces:
+            if text := _COLOUR.sub(b"", piece) if query.filter_ansi_code else piece:
+                await response.write(mark + text)
+    if follow and isinstance(source, Job) and _has_moved(agent, source):
+        raise Unavailable("The job has moved to another node, so this reader must ask again.")
+    await response.write_eof()
+    return response
+
+
+async def _wants_marked_chunks(agent: Agent, request: web.Request) -> bool:
+    """Clients before Ray 2.45 take the first byte of each chunk for a status: "1" is success."""
+    # Every client of Ray's sends the first of these, and from 2.47 on the second.
+    if "media_type" not in request.query or "download_filename" in request.query:
+        return False
+    version = await ray_version(agent)
+    return not (version and (2, 45) <= version < (2, 47))
+
+
+def _has_moved(agent: Agent, job: Job) -> bool:
+    latest = agent.require(Jobs).by_uid(job.uid)
+    return latest is not None and latest.owner != agent.id
