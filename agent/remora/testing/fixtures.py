@@ -6,9 +6,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+import pytest
 import pytest_asyncio
+from aiohttp import web
+from aiohttp.test_utils import TestClient
 
 from remora.testing.process import AgentProcess
+from remora.testing.servers import AgentServer, Receiver
 
 StartAgent = Callable[..., Awaitable[AgentProcess]]
 
@@ -39,6 +43,29 @@ async def start_agent(tmp_path: Path) -> AsyncIterator[StartAgent]:
 
 
 @pytest_asyncio.fixture
-async def agent(start_agent: StartAgent) -> AgentProcess:
+async def agent(start_agent: StartAgent, agent_options: dict[str, Any]) -> AgentProcess:
     """An agent on the embedded store, with every installed plugin."""
-    return await start_agent()
+    return await start_agent(**agent_options)
+
+
+@pytest.fixture
+def agent_options() -> dict[str, Any]:
+    """Override this to give `agent` the `plugins`, `config` or `env` of `AgentProcess`."""
+    return {}
+
+
+@pytest_asyncio.fixture
+async def agent_client(agent: AgentProcess, aiohttp_client: Any) -> TestClient[Any, Any]:
+    """pytest-aiohttp's client, which sends its requests to `agent` with the token."""
+    client: TestClient[Any, Any] = await aiohttp_client(AgentServer(agent), headers=agent.auth)
+    return client
+
+
+@pytest_asyncio.fixture
+async def receiver(aiohttp_server: Any) -> Receiver:
+    """A server on loopback that records what a plugin sends to its `url`."""
+    receiver = Receiver()
+    application = web.Application()
+    application.router.add_route("*", "/{path:.*}", receiver.handle)
+    receiver.url = str((await aiohttp_server(application)).make_url("/"))
+    return receiver

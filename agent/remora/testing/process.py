@@ -16,6 +16,7 @@ from typing import Any
 
 import aiohttp
 
+from remora.testing.plugins import expose
 from remora.testing.waiting import eventually
 
 _FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
@@ -41,7 +42,8 @@ class AgentProcess:
     """`remora agent` with a home, a state directory, a token and a free port of its own.
 
     `flags`, `config` (TOML) and `env` may be changed between `kill` and `start`. In `env`, None
-    removes a variable. `prefix` is a command to run the agent under.
+    removes a variable. `prefix` is a command to run the agent under. `plugins` adds plugins that
+    need not be installed, by name: a module that the test can import, or the `Path` of one.
     """
 
     def __init__(
@@ -52,6 +54,7 @@ class AgentProcess:
         env: Mapping[str, str | None] | None = None,
         token: str | None = None,
         prefix: Sequence[str] = (),
+        plugins: Mapping[str, str | Path] | None = None,
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = directory
@@ -61,6 +64,7 @@ class AgentProcess:
         self.token = token or secrets.token_hex(16)
         self.env = dict(env or {})
         self.prefix = prefix
+        self._plugin_path = expose(plugins, directory / "test-plugins") if plugins else []
         self.url = ""
         self.process: subprocess.Popen[bytes] | None = None
         self.session = aiohttp.ClientSession(
@@ -87,7 +91,11 @@ class AgentProcess:
         """The variables that the agent starts with. They suit a client of it too."""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "REMORA_"))}
         own = {"HOME": str(self.directory), "RAY_AUTH_TOKEN": self.token}
-        return {k: v for k, v in (inherited | own | self.env).items() if v is not None}
+        variables = {k: v for k, v in (inherited | own | self.env).items() if v is not None}
+        if self._plugin_path:
+            places = [*map(str, self._plugin_path), variables.get("PYTHONPATH")]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, places))
+        return variables
 
     def launch(self) -> None:
         """Start the process without waiting for it. A restart keeps the port."""
@@ -127,6 +135,11 @@ class AgentProcess:
         assert self.process
         self.process.send_signal(number)
         return await self.exited()
+
+    async def restart(self, number: int = signal.SIGTERM) -> None:
+        """End the agent, and start it again on the same state directory and port."""
+        await self.kill(number)
+        await self.start()
 
     async def close(self) -> None:
         """End the agent and every job of its own, which would otherwise outlive the test."""
@@ -190,6 +203,12 @@ class AgentProcess:
         """Return a plugin's state and last error."""
         plugins = (await self.get("/remora/v1/status"))["plugins"]
         return {plugin["name"]: plugin for plugin in plugins}[name]
+
+    async def section(self, name: str) -> Any:
+        """Return a plugin's section of the snapshot."""
+        snapshot = await self.get("/remora/v1/snapshot")
+        assert name in snapshot["plugins"], f"no section {name!r} in {snapshot}"
+        return snapshot["plugins"][name]
 
     async def cli(
         self, *arguments: str, cwd: Path | None = None
