@@ -3,18 +3,24 @@
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
 
-from remora.api import API_VERSION, PluginError
+from remora.api import API_VERSION, PluginError, RemoraError
 
 GROUP = "remora.plugins"
 
 
 def find_plugins(extra: Mapping[str, str] | None = None) -> list[EntryPoint]:
     """Return plugins in load order. Ours come first, so they win any clash."""
-    installed = sorted(entry_points(group=GROUP), key=lambda e: (not _is_built_in(e), e.name))
+    installed = sorted(entry_points(group=GROUP), key=lambda e: (not is_built_in(e), e.name))
     return installed + [EntryPoint(name, target, GROUP) for name, target in (extra or {}).items()]
 
 
+def is_built_in(entry: EntryPoint) -> bool:
+    return entry.value.startswith("remora_plugins.")
+
+
 def import_plugin(entry: EntryPoint) -> object:
+    if not entry.pattern.match(entry.value):
+        raise PluginError(f"{entry.value!r} is not the name of a module")
     module = entry.load()
     wanted = getattr(module, "REMORA_API", None)
     if wanted is None:
@@ -27,5 +33,17 @@ def import_plugin(entry: EntryPoint) -> object:
     return module
 
 
-def _is_built_in(entry: EntryPoint) -> bool:
-    return entry.module.startswith("remora_plugins.")
+def describe(error: BaseException) -> str:
+    """Say in a few words what went wrong in a plugin."""
+    if isinstance(error, BaseExceptionGroup):
+        return describe(error.exceptions[0])
+    if isinstance(error, RemoraError):
+        return str(error)
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({error.code!r})"
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return f"it needs the module {error.name!r}, which is not installed"
+    if isinstance(error, ImportError) and error.name == "remora.api":
+        missing = str(error).partition(" from ")[0]
+        return f"it {missing} from remora.api, so it may be written for another release"
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

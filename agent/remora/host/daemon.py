@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import gc
-import logging
+import os
 import resource
 import signal
+import threading
 from collections.abc import Callable
 
 from remora.host.config import Config
@@ -14,8 +15,7 @@ from remora.host.host import Host
 from remora.host.log import set_up_logging
 from remora.host.notify import feed_watchdog, notify
 
-log = logging.getLogger("remora")
-
+_LINGER_SECONDS = 2
 _MOST_OPEN_FILES = 65536
 
 
@@ -32,10 +32,18 @@ def run(config: Config, on_ready: Callable[[Host], None]) -> None:
         try:
             loop.run_until_complete(main)
         except asyncio.CancelledError:
-            return
-        except SystemExit as error:
-            # asyncio lets this out of any task, such as one that a plugin made for itself.
-            log.error("A task called sys.exit(); the agent carries on.", exc_info=error)
+            _exit_soon()
+        except (SystemExit, KeyboardInterrupt) as error:
+            # asyncio lets these out of any task, such as one that a plugin made for itself.
+            message = "A task tried to end the process; the agent carries on."
+            loop.call_exception_handler({"message": message, "exception": error})
+
+
+def _exit_soon() -> None:
+    """Python waits for every thread before it exits, and a plugin's may never end."""
+    timer = threading.Timer(_LINGER_SECONDS, os._exit, [0])
+    timer.daemon = True
+    timer.start()
 
 
 async def _serve(config: Config, on_ready: Callable[[Host], None]) -> None:

@@ -1,11 +1,10 @@
 """Fanning job events out to plugins, each through a queue of its own."""
 
 import asyncio
-import contextlib
 
 from aiosignal import Signal
 
-from remora.api import Implementation, JobEvent, RemoraError
+from remora.api import Implementation, JobEvent, PluginError, RemoraError
 from remora.host.plugin import Plugin
 
 _MOST_QUEUED = 10_000
@@ -27,11 +26,15 @@ class Events:
         async def deliver_events() -> None:
             while True:
                 event = await inbox.get()
-                with contextlib.suppress(RemoraError):
+                try:
                     await handler(event=event)
+                except PluginError:
+                    pass  # The guard has reported it.
+                except RemoraError as error:
+                    plugin.report(f"job_changed failed: {error}")
 
         self._signal.append(receive)
-        plugin.spawn(plugin.keep_running(deliver_events, None, gate))
+        plugin.supervise(deliver_events, None, gate)
 
     def freeze(self) -> None:
         self._signal.freeze()

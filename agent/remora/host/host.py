@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import os
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from functools import partial
 
 import aiohttp
 
 import remora
 from remora import api
+from remora.discovery import describe
 from remora.host import holds
 from remora.host.auth import Gate
 from remora.host.config import Config
@@ -18,14 +19,16 @@ from remora.host.environment import child_environment, find_ray_python
 from remora.host.errors import StartupError
 from remora.host.events import Events
 from remora.host.journal import SqliteJournal
+from remora.host.lifetime import Lifetime
 from remora.host.listener import Listener, peer_tls
 from remora.host.log import never_log
-from remora.host.plugin import Plugin, describe
+from remora.host.plugin import Plugin
 from remora.host.registry import Registry
 from remora.host.routes import answer_with, own_routes
 from remora.host.server import Server
 from remora.host.state_dir import StateDir, state_dir_path
 from remora.host.store import GuardedStore
+from remora.host.strays import blame_strays
 from remora.host.token import choose_token
 from remora.host.trees import ShimTrees
 from remora.host.view import AgentView, BoundHook
@@ -65,6 +68,7 @@ class Host:
         self.peers = self._peer_session()
         stack.push_async_callback(self.peers.close)
 
+        self._lifespans: list[Lifetime] = []
         self.events = Events()
         self.started = asyncio.Event()
         self.services: dict[object, tuple[Plugin, object]] = {}
@@ -72,6 +76,7 @@ class Host:
 
     async def start(self) -> None:
         """Return once jobs are recovered and requests are being served."""
+        blame_strays(self.registry.plugins.values())
         await self.trees.open()
         self._migrate()
         await self._open_store()
@@ -137,12 +142,9 @@ class Host:
         address = self.settings.gcs_address or None
         for opener in self.implementations("open_store"):
             if (opening := await opener(address=address)) is not None:
-                store = await opener.owner.call(
-                    "open_store",
-                    self._stack.enter_async_context,
-                    opening,
-                    limit=self.settings.hook_timeout,
-                )
+                lifetime = Lifetime(opener.owner, "open_store", opening)
+                self._stack.push_async_callback(lifetime.leave, self.settings.hook_timeout)
+                store = await lifetime.enter(self.settings.hook_timeout)
                 self.store = GuardedStore(store, address, self.settings.store_timeout)
                 return await self.store.probe()
         if address is None:
@@ -161,7 +163,7 @@ class Host:
             except api.RemoraError as error:
                 cause = str(error).removeprefix(f"In the plugin {bound.plugin!r}, ")
                 bound.owner.fail(f"it did not start: {cause}")
-                await bound.owner.tear_down(self.settings.hook_timeout)
+                await self._tear_down([bound.owner])
 
         running = map(run_or_fail, self.implementations(hook))
         for outcome in await asyncio.gather(*running, return_exceptions=True):
@@ -170,13 +172,9 @@ class Host:
 
     async def _enter_lifespan(self, bound: BoundHook) -> None:
         function: Callable[..., AsyncIterator[None]] = bound.implementation.function  # type: ignore[assignment]
-
-        async def enter() -> None:
-            lifespan = contextlib.asynccontextmanager(function)(*bound.arguments())
-            await bound.owner.exit_stack.enter_async_context(lifespan)
-
-        limit = getattr(function, "remora_time_limit", self.settings.hook_timeout)
-        await bound.owner.call("lifespan", enter, limit=limit)
+        context = contextlib.asynccontextmanager(function)(*bound.arguments())
+        self._lifespans.append(lifetime := Lifetime(bound.owner, "lifespan", context))
+        await lifetime.enter(getattr(function, "remora_time_limit", self.settings.hook_timeout))
 
     async def _serve(self) -> None:
         server = Server(Gate(self.token if self.settings.auth else None, self.listener.hosts))
@@ -197,8 +195,11 @@ class Host:
         raise api.Unavailable(f"The plugin {hold.plugin!r} is not running.")
 
     async def _stop_plugins(self) -> None:
-        plugins = list(self.registry.plugins.values())
+        await self._tear_down(self.registry.plugins.values(), self.holds.close())
+
+    async def _tear_down(self, plugins: Collection[Plugin], *along_with: Awaitable[None]) -> None:
         # All tasks first, so that none sees a service that it uses being torn down.
-        await asyncio.gather(self.holds.close(), *(plugin.cancel_tasks() for plugin in plugins))
-        for plugin in reversed(plugins):
-            await plugin.tear_down(self.settings.hook_timeout)
+        await asyncio.gather(*along_with, *(plugin.cancel_tasks() for plugin in plugins))
+        for lifetime in reversed(self._lifespans):
+            if lifetime.plugin in plugins:
+                await lifetime.leave(self.settings.hook_timeout)

@@ -1,14 +1,11 @@
 """One plugin at run time, and the guards that keep its failures its own."""
 
 import asyncio
-import contextlib
 import errno
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Literal
-
-from aiohttp import web
 
 from remora.api import (
     DiskFull,
@@ -20,32 +17,29 @@ from remora.api import (
     now_ms,
     redact_urls,
 )
+from remora.discovery import describe
 
 _LONGEST_RESTART_SECONDS = 30.0
-_CANCEL_SECONDS = 3.0
-
-
-def describe(error: BaseException) -> str:
-    if isinstance(error, RemoraError):
-        return str(error)
-    if isinstance(error, SystemExit):
-        return f"it called sys.exit({error.code!r})"
-    if isinstance(error, ModuleNotFoundError):
-        return f"it needs the module {error.name!r}, which is not installed"
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+# How long cancelled code gets to clean up before we go on without it. Code that has no time
+# limit does long work, such as running an installer, and may need a while to end that.
+_QUICK_CLEANUP_SECONDS = 0.25
+_SLOW_CLEANUP_SECONDS = 5.0
 
 
 class Plugin:
-    def __init__(self, name: str, distribution: str | None, version: str | None) -> None:
+    def __init__(
+        self, name: str, distribution: str | None, version: str | None, module: str = ""
+    ) -> None:
         self.name = name
         self.distribution = distribution
         self.version = version
+        self.module = module
         self.log = logging.getLogger(f"remora.{name}")
         self.state: Literal["running", "failed", "disabled"] = "running"
         self.settings = Settings()
         self.declared: dict[str, list[Any]] = {}
-        self.exit_stack = contextlib.AsyncExitStack()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._calls: set[asyncio.Task[Any]] = set()  # The loop holds tasks only weakly.
         self._last_error: str | None = None
         self._last_error_time: int | None = None
 
@@ -65,69 +59,105 @@ class Plugin:
         if problem != self._last_error:
             unexpected = None if isinstance(error, RemoraError) else error
             self.log.error("%s", problem, exc_info=unexpected)
-        self._last_error, self._last_error_time = problem, now_ms()
+        # What follows from a failure must not hide its cause.
+        if self.state != "failed":
+            self._last_error, self._last_error_time = problem, now_ms()
 
     def fail(self, problem: str, error: BaseException | None = None) -> None:
-        self.state = "failed"
         self.report(problem, error)
+        self.state = "failed"
+        for task in self._tasks:
+            task.cancel()
+
+    def blame(self, problem: str, error: BaseException | None = None) -> PluginError:
+        """Report a fault, and return the error for whoever was waiting on the plugin."""
+        self.report(problem, error)
+        return PluginError(f"In the plugin {self.name!r}, {problem.rstrip('.')}.")
 
     def unavailable(self) -> Unavailable:
         cause = "is switched off" if self.state == "disabled" else f"failed: {self._last_error}"
         return Unavailable(f"This needs the plugin {self.name!r}, which {cause.rstrip('.')}.")
 
     async def call(
-        self, what: str, function: Callable[..., Any], *arguments: Any, limit: float | None
+        self,
+        what: str,
+        function: Callable[..., Any],
+        *arguments: Any,
+        limit: float | None,
+        deliberate: type[Exception] = RemoraError,
     ) -> Any:
-        """Run the plugin's code. Whatever goes wrong in it comes out as a `RemoraError`."""
+        """Run the plugin's code. Whatever goes wrong in it comes out as a `RemoraError`.
+
+        It gets a task of its own, which we can walk away from if it ignores cancellation.
+        `deliberate` is a further kind of error that is an answer and not a fault.
+        """
         if self.state != "running":
             raise self.unavailable()
-        timeout = asyncio.timeout(limit := getattr(function, "remora_time_limit", limit))
+        limit = getattr(function, "remora_time_limit", limit)
+        task = asyncio.create_task(_outcome_of(function, *arguments))
+        self._calls.add(task)
+        task.add_done_callback(self._calls.discard)
         try:
-            async with timeout:
-                result = function(*arguments)
-                return await result if inspect.isawaitable(result) else result
-        except (RemoraError, web.HTTPException):
-            raise
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and _being_cancelled():
-                raise
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise DiskFull("The agent's disk is full; make room and try again.") from None
-            if timeout.expired():
-                self.report(problem := f"{what} did not finish within {limit:g} s")
-            else:
-                self.report(problem := f"{what} failed: {describe(error)}", error)
-            raise PluginError(f"In the plugin {self.name!r}, {problem.rstrip('.')}.") from None
+            await asyncio.wait([task], timeout=limit)
+        finally:
+            if cut_short := task.cancel():
+                patience = _SLOW_CLEANUP_SECONDS if limit is None else _QUICK_CLEANUP_SECONDS
+                await asyncio.wait([task], timeout=patience)
+                if limit is None and not task.done():
+                    self.report(f"{what} did not end when it was cancelled")
+        if cut_short:
+            raise self.blame(f"{what} did not finish within {limit:g} s")
+        result, error = task.result()
+        if error is None:
+            return result
+        if isinstance(error, RemoraError | deliberate):
+            raise error
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFull("The agent's disk is full; make room and try again.")
+        raise self.blame(f"{what} failed: {describe(error)}", error)
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
+        if not inspect.isawaitable(work):
+            raise TypeError(f"spawn takes a coroutine, as in spawn(work()), not {work!r}")
+
         async def run() -> None:
             await self._run_task(lambda: work, _name_of(work))
 
-        task = asyncio.create_task(run())
+        task = asyncio.create_task(run(), name=_name_of(work))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: work.close())  # It may be cancelled before it starts.
+        if self.state != "running":
+            task.cancel()
         return task
 
-    async def keep_running(
+    def supervise(
         self, work: Callable[[], Awaitable[object]], every: float | None, gate: asyncio.Event
     ) -> None:
-        await gate.wait()
-        pause = 0.0
-        while self.state == "running":
-            if not await self._run_task(work, _name_of(work)):
-                pause = min(pause * 2 or 0.5, _LONGEST_RESTART_SECONDS)
-                await asyncio.sleep(pause)
-            elif every is None:
-                return
-            else:
-                pause = 0.0
-                await asyncio.sleep(every)
+        async def keep_running() -> None:
+            await gate.wait()
+            pause = 0.0
+            while self.state == "running":
+                if not await self._run_task(work, name):
+                    pause = min(pause * 2 or 0.5, _LONGEST_RESTART_SECONDS)
+                    await asyncio.sleep(pause)
+                elif every is None:
+                    return
+                else:
+                    pause = 0.0
+                    await asyncio.sleep(every)
+
+        if not callable(work):
+            raise TypeError(f"supervise takes a function, as in supervise(work), not {work!r}")
+        name = _name_of(work)
+        self.spawn(keep_running()).set_name(name)
 
     async def _run_task(self, work: Callable[[], Awaitable[object]], name: str) -> bool:
         try:
             await work()
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except GeneratorExit:
+            raise
+        except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and _being_cancelled():
                 raise
             self.report(f"the task {name} failed: {describe(error)}", error)
@@ -135,22 +165,25 @@ class Plugin:
         return True
 
     async def cancel_tasks(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_CANCEL_SECONDS)
+        if tasks := [task for task in self._tasks if task.cancel()]:
+            _, stubborn = await asyncio.wait(tasks, timeout=_SLOW_CLEANUP_SECONDS)
+            for task in stubborn:
+                self.report(f"the task {task.get_name()} did not end when it was cancelled")
 
-    async def tear_down(self, limit: float) -> None:
-        await self.cancel_tasks()
-        try:
-            async with asyncio.timeout(limit):
-                await self.exit_stack.aclose()
-        except (Exception, SystemExit) as error:
-            self.log.error("its teardown failed: %s", describe(error), exc_info=error)
+
+async def _outcome_of(
+    function: Callable[..., Any], *arguments: Any
+) -> tuple[Any, BaseException | None]:
+    """Return the result or the error. Raised, `SystemExit` would stop the event loop."""
+    try:
+        result = function(*arguments)
+        return await result if inspect.isawaitable(result) else result, None
+    except BaseException as error:
+        return None, error
 
 
 def _name_of(work: object) -> str:
-    return getattr(work, "__qualname__", type(work).__name__)
+    return getattr(work, "__qualname__", type(work).__name__).rpartition("<locals>.")[2]
 
 
 def _being_cancelled() -> bool:

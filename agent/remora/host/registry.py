@@ -1,25 +1,23 @@
 """Loading plugins one at a time, so that one that is broken costs only itself."""
 
-import re
 from collections.abc import Iterator
 from importlib.metadata import EntryPoint
-from typing import Any
 
 import pluggy
-from aiohttp import web
 
-from remora.api import ConfigError, PluginError, Route, Settings, hookspecs, suggestion
-from remora.discovery import find_plugins, import_plugin
-from remora.host.config import Config
-from remora.host.plugin import Plugin, describe
-
-_DECLARATIONS = (
-    "journal_migrations",
-    "routes",
-    "runtime_env_fields",
-    "uri_schemes",
-    "snapshot_sections",
+from remora.api import (
+    AgentSettings,
+    ConfigError,
+    PluginError,
+    Route,
+    Settings,
+    hookspecs,
+    suggestion,
 )
+from remora.discovery import describe, find_plugins, import_plugin
+from remora.host import contracts
+from remora.host.config import Config
+from remora.host.plugin import Plugin
 
 
 class Registry:
@@ -28,7 +26,7 @@ class Registry:
         self._config = config
         self._manager = pluggy.PluginManager("remora")
         self._manager.add_hookspecs(hookspecs)
-        self._taken = {_identity("routes", route): "the agent" for route in own_routes}
+        self._taken = {contracts.identity("routes", route): "the agent" for route in own_routes}
         self._call_order: dict[str, list[tuple[Plugin, pluggy.HookImpl]]] = {}
         self._origins: dict[int, tuple[str, str]] = {}
         for entry in find_plugins(config.agent.extra_plugins):
@@ -51,22 +49,28 @@ class Registry:
 
     def _add(self, entry: EntryPoint) -> None:
         distribution, version = self._origin(entry)
-        if holder := self.plugins.get(entry.name):
-            name = f"{entry.name} ({distribution or entry.value})"
-            plugin = self.plugins[name] = Plugin(name, distribution, version)
-            plugin.fail(f"its name is taken by a plugin of {holder.distribution}")
-            return
-        plugin = self.plugins[entry.name] = Plugin(entry.name, distribution, version)
-        if not self._config.enabled(entry.name):
+        holder = self._holder_of_name(entry.name)
+        name = f"{entry.name} ({distribution or entry.value})" if holder else entry.name
+        plugin = Plugin(name, distribution, version, module=entry.value.partition(":")[0].strip())
+        self.plugins[name] = plugin
+        if holder:
+            plugin.fail(f"its name is taken by {holder}")
+        elif not self._config.enabled(name):
             plugin.state = "disabled"
-            return
-        try:
-            settings_type = self._load(plugin, entry)
-        except (Exception, SystemExit) as error:
-            plugin.declared.clear()
-            plugin.fail(f"it did not load: {describe(error)}", error)
         else:
-            plugin.settings = self._config.section(plugin.name, settings_type)
+            try:
+                self._load(plugin, entry)
+            except ConfigError:
+                raise
+            except BaseException as error:
+                plugin.declared.clear()
+                plugin.fail(f"it did not load: {describe(error)}", error)
+
+    def _holder_of_name(self, name: str) -> str | None:
+        if name in AgentSettings.__struct_fields__:
+            return "a setting of the agent"  # Its section would have the same key.
+        holder = self.plugins.get(name)
+        return f"a plugin of {holder.distribution}" if holder else None
 
     def _origin(self, entry: EntryPoint) -> tuple[str | None, str | None]:
         if entry.dist is None:
@@ -77,46 +81,40 @@ class Registry:
             self._origins[id(entry.dist)] = metadata["Name"], metadata["Version"]
         return self._origins[id(entry.dist)]
 
-    def _load(self, plugin: Plugin, entry: EntryPoint) -> type[Settings]:
-        module = import_plugin(entry)
-        self._manager.register(module, plugin.name)
-        hooks: dict[str, Any] = {
-            caller.name: implementation
-            for caller in self._manager.get_hookcallers(module) or ()
-            for implementation in caller.get_hookimpls()
-            if implementation.plugin is module
-        }
-        known = [name for name, caller in vars(self._manager.hook).items() if caller.spec]
-        for name, implementation in hooks.items():
-            if name not in known and not implementation.optionalhook:
-                raise PluginError(f"there is no hook {name!r}{suggestion(name, known)}")
-            if implementation.wrapper or implementation.hookwrapper:
-                raise PluginError(f"{name} is a hook wrapper, and those are not supported")
-        for name in _DECLARATIONS:
-            if name in hooks:
-                plugin.declared[name] = list(hooks[name].function())
-        settings_type = hooks["settings_type"].function() if "settings_type" in hooks else Settings
+    def _load(self, plugin: Plugin, entry: EntryPoint) -> None:
+        settings_type: object = Settings
+        for hook, implementation in self._register(plugin, import_plugin(entry)):
+            contracts.check_implementation(hook, implementation)
+            if hook in contracts.DECLARATIONS:
+                items = contracts.declared_items(hook, implementation.function())
+                plugin.declared.setdefault(hook, []).extend(items)
+            elif hook == "settings_type":
+                settings_type = implementation.function()
         if not (isinstance(settings_type, type) and issubclass(settings_type, Settings)):
             raise PluginError("its settings_type is not a subclass of remora.api.Settings")
+        plugin.settings = self._config.section(plugin.name, settings_type)
         self._claim_declarations(plugin)
-        return settings_type
+
+    def _register(self, plugin: Plugin, module: object) -> list[tuple[str, pluggy.HookImpl]]:
+        if earlier := self._manager.get_name(module):
+            raise PluginError(f"its module is already loaded as the plugin {earlier!r}")
+        try:
+            self._manager.register(module, plugin.name)
+        except pluggy.PluginValidationError as error:
+            raise PluginError(" ".join(str(error).replace("\n", "; ").split())) from None
+        return [
+            (caller.name, implementation)
+            for caller in dict.fromkeys(self._manager.get_hookcallers(module) or ())
+            for implementation in caller.get_hookimpls()
+            if implementation.plugin is module
+        ]
 
     def _claim_declarations(self, plugin: Plugin) -> None:
         claims: dict[str, str] = {}
-        for hook in plugin.declared.keys() - {"journal_migrations"}:
-            for item in plugin.declared[hook]:
-                identity = _identity(hook, item)
+        for hook, items in plugin.declared.items():
+            for item in items if hook != "journal_migrations" else ():
+                identity = contracts.identity(hook, item)
                 if holder := self._taken.get(identity) or claims.get(identity):
                     raise PluginError(f"{identity} is taken by {holder}")
                 claims[identity] = f"the plugin {plugin.name!r}"
         self._taken |= claims
-
-
-def _identity(hook: str, item: Any) -> str:
-    """Return what two declarations have in common if they clash."""
-    if not isinstance(item, Route):
-        return f"{item.name!r} in {hook}"
-    # A throwaway router finds a malformed route now, while it can still be blamed on its plugin.
-    web.UrlDispatcher().add_route(item.method, item.path, item.handler)  # type: ignore[arg-type]
-    pattern = re.sub(r"\{\w+", "{", item.path)
-    return f"the route {item.method.upper()} {pattern}"

@@ -41,6 +41,6 @@ async def answer_with(
     usual = agent.config.hook_timeout * _HOOK_LIMITS_PER_ROUTE
     limit = getattr(route.handler, "remora_time_limit", usual)
     response: web.StreamResponse = await plugin.call(
-        f"{route.method} {route.path}", respond, limit=limit
+        f"{route.method} {route.path}", respond, limit=limit, deliberate=web.HTTPException
     )
     return response

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from remora.api import Store, StoreRefused, Unavailable, redact_urls
+from remora.discovery import describe
 from remora.host.errors import StartupError
 
 log = logging.getLogger("remora")
@@ -35,6 +36,8 @@ class GuardedStore:
             if isinstance(error, StoreRefused) and not self._ever_answered:
                 raise StartupError(str(error)) from None
             self._went_down(error)
+        except (Exception, SystemExit) as error:
+            self._went_down(Unavailable(f"The {self.kind} store failed: {describe(error)}."))
         else:
             if self.problem:
                 log.info("The store at %s answers.", self.address)

@@ -14,6 +14,7 @@ import pluggy
 
 from remora import api
 from remora.host.auth import read_only_token
+from remora.host.contracts import wrong_result
 from remora.host.plugin import Plugin
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class AgentView:
         return self._plugin.spawn(work)
 
     def supervise(self, work: Callable[[], Awaitable[object]], every: float | None = None) -> None:
-        self._plugin.spawn(self._plugin.keep_running(work, every, self._host.started))
+        self._plugin.supervise(work, every, self._host.started)
 
     def report(self, problem: str) -> None:
         self._plugin.report(problem)
@@ -139,12 +140,15 @@ class BoundHook:
         return [given[name] for name in self.implementation.argnames]
 
     async def __call__(self, **arguments: Any) -> Any:
-        return await self.owner.call(
+        result = await self.owner.call(
             self.hook,
             self.implementation.function,
             *self.arguments(**arguments),
             limit=self.agent.config.hook_timeout,
         )
+        if problem := wrong_result(self.hook, result):
+            raise self.owner.blame(problem)
+        return result
 
 
 @dataclass(frozen=True)
