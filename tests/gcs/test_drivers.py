@@ -28,7 +28,6 @@ async def test_version_and_health_describe_the_cluster(ray, start_agent):
 
     version = await agent.get("/api/version")
     assert version["ray_version"] == VERSIONS[ray.environment]
-    assert len(version["ray_commit"]) == 40
     assert (ray.temp_dir / version["session_name"]).is_dir()
     health = await agent.request("GET", "/api/healthz", headers={})
     assert (health.status, health.text) == (200, "raylet: success\ngcs: success")

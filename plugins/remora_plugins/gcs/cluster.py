@@ -111,7 +111,7 @@ class GcsCluster:
         return None if reply is None else bytes(reply.value)
 
     async def kv_put(self, namespace: str, key: str, value: bytes) -> None:
-        place = {"key": key.encode(), "namespace": namespace.encode()}
+        place: dict[str, Any] = {"key": key.encode(), "namespace": namespace.encode()}
         await self._call("InternalKVPut", value=value, overwrite=True, **place)
 
     async def _current_identity(self) -> RayIdentity:

@@ -12,7 +12,7 @@ _ACTOR_STATES = ("DEPENDENCIES_UNREADY", "PENDING_CREATION", "ALIVE", "RESTARTIN
 _GROUP_STATES = ("PENDING", "PREPARED", "CREATED", "REMOVED", "RESCHEDULING")
 # PREPARED was put in the middle, which moved every later number.
 _GROUP_STATES_BEFORE_PREPARED = tuple(state for state in _GROUP_STATES if state != "PREPARED")
-_FIRST_RAY_WITH_PREPARED = (2, 38)
+_FIRST_RAY_WITH_PREPARED = (2, 36)
 _NODE_DEATHS = ("", "Shut down", "Died", "Preempted", "Removed while idle")
 
 
