@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench lint rays wheelhouse
+.PHONY: run test bench lint rays wheelhouse dist test-systemd
 
 run: .venv/installed
 	$(BIN)/remora agent $(ARGS)
@@ -11,6 +11,14 @@ test: rays wheelhouse
 
 bench: rays
 	tests/isolated $(BIN)/python -m benchmarks $(ARGS)
+
+test-systemd: dist wheelhouse
+	tests/systemd/run dist/*.whl
+
+dist: .venv/installed-dev
+	rm -rf dist
+	$(BIN)/python -m build --quiet
+	packaging/build-deb dist/*.whl dist
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

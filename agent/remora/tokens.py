@@ -12,7 +12,7 @@ def default_token_path() -> Path:
 
 def find_token() -> str | None:
     if token := os.environ.get("RAY_AUTH_TOKEN", "").strip():
-        return _checked(token, "RAY_AUTH_TOKEN")
+        return checked_token(token, "RAY_AUTH_TOKEN")
     if path := os.environ.get("RAY_AUTH_TOKEN_PATH"):
         return read_token(Path(path))
     return read_token(default_token_path()) if os.path.exists(default_token_path()) else None
@@ -23,10 +23,10 @@ def read_token(path: Path) -> str:
         text = path.expanduser().read_text("utf-8-sig", "replace")
     except OSError as error:
         raise ConfigError(f"cannot read the token file {path}: {error.strerror}.") from None
-    return _checked(text.strip(), f"the token file {path}")
+    return checked_token(text.strip(), f"the token file {path}")
 
 
-def _checked(token: str, source: str) -> str:
+def checked_token(token: str, source: str) -> str:
     if not (token and token.isascii() and token.isprintable()):
         raise ConfigError(f"{source} must hold one line of printable ASCII.")
     return token

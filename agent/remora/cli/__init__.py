@@ -12,6 +12,8 @@ EXIT_BAD_CONFIG = 78
 
 _BUILT_IN = {
     "agent": "remora.cli.agent:agent",
+    "doctor": "remora.cli.doctor:doctor",
+    "service": "remora.cli.service:service",
 }
 
 

@@ -61,9 +61,10 @@ def load_config(
 @agent_options
 def agent(**flags: Any) -> None:
     """Run the agent in the foreground. Jobs keep running when it ends."""
-    from remora.host import daemon
+    from remora.host import daemon, log
 
-    daemon.run(load_config(**flags), _greet)
+    with log.last_words_as_error():
+        daemon.run(load_config(**flags), _greet)
 
 
 def _greet(host: Host) -> None:

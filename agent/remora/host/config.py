@@ -29,7 +29,7 @@ class Config:
         self, file: Path | None, environ: Mapping[str, str], flags: Mapping[str, Any]
     ) -> None:
         self._source = str(file)
-        self._file = _read_toml(file) if file else {}
+        self._file = read_toml(file) if file else {}
         self._environ = environ
         self._flags = flags
         self._known_variables: set[str] = set()
@@ -100,15 +100,20 @@ def _from_text(text: str, type: Any) -> object:
     return text
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+
+
+def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
         utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
         text = data.decode("utf-16" if utf16 else "utf-8-sig")
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return text.replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise ConfigError(f"cannot read the config file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from None

@@ -78,8 +78,7 @@ class Host:
         """Return once jobs are recovered and requests are being served."""
         blame_strays(self.registry.plugins.values())
         await self.trees.open()
-        self._migrate()
-        await self._open_store()
+        await self.open_store()
         self._stack.push_async_callback(self._stop_plugins)
         for handler in self.implementations("job_changed"):
             self.events.subscribe(handler.owner, handler, self.started)
@@ -138,7 +137,9 @@ class Host:
             except Exception as error:
                 plugin.fail(f"its migration failed: {describe(error)}", error)
 
-    async def _open_store(self) -> None:
+    async def open_store(self) -> None:
+        """This starts no plugin and writes nothing to a shared store."""
+        self._migrate()
         address = self.settings.gcs_address or None
         for opener in self.implementations("open_store"):
             if (opening := await opener(address=address)) is not None:

@@ -1,11 +1,12 @@
 """The agent's own log, on standard error."""
 
+import contextlib
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from remora.api import redact_urls
+from remora.api import RemoraError, redact_urls
 
 _SYSLOG_PRIORITY = {"CRITICAL": 2, "ERROR": 3, "WARNING": 4, "INFO": 6, "DEBUG": 7}
 _SHORTEST_SECRET = 6
@@ -49,6 +50,17 @@ def never_log(secrets: Iterable[str | None]) -> None:
     for handler in logging.getLogger().handlers:
         if isinstance(handler.formatter, _Formatter):
             handler.formatter.secrets.update(s for s in secrets if s and len(s) >= _SHORTEST_SECRET)
+
+
+@contextlib.contextmanager
+def last_words_as_error() -> Iterator[None]:
+    """Give the line that the CLI prints for a refusal its priority, for `journalctl -p err`."""
+    try:
+        yield
+    except RemoraError:
+        if _stderr_is_the_journal():
+            sys.stderr.write(f"<{_SYSLOG_PRIORITY['ERROR']}>")
+        raise
 
 
 def _stderr_is_the_journal() -> bool:

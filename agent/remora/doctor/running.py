@@ -1,0 +1,78 @@
+"""The agent that holds the state directory, if there is one."""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import msgspec
+import psutil
+
+from remora.api import AgentSettings, AgentStatus, ConfigError, join_address
+from remora.host.token import existing_token
+
+_ANSWER_SECONDS = 5
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@dataclass
+class RunningAgent:
+    pid: int
+    address: tuple[str, int] | None
+    """Where it listens; None if we may not look at its process."""
+    answers: bool = False
+    refuses_token: bool = False
+    status: AgentStatus | None = None
+
+
+async def find_running_agent(settings: AgentSettings, state_dir: Path) -> RunningAgent | None:
+    pid = _lock_holder(state_dir / "lock")
+    if pid is None:
+        return None
+    agent = RunningAgent(pid, _listening_address(pid))
+    if agent.address:
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError, msgspec.DecodeError):
+            await _ask_status(agent, agent.address, settings)
+    return agent
+
+
+def _lock_holder(lock: Path) -> int | None:
+    """Look the lock up and do not try it, which could turn away an agent that is starting."""
+    try:
+        pid, inode = int(lock.read_text()), lock.stat().st_ino
+        locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+    except (OSError, ValueError):
+        return None
+    held = any(str(pid) == fields[4] and fields[5].endswith(f":{inode}") for fields in locks)
+    return pid if held else None
+
+
+def _listening_address(pid: int) -> tuple[str, int] | None:
+    with contextlib.suppress(psutil.Error):
+        sockets = psutil.Process(pid).net_connections("tcp")
+        # The agent binds before any plugin can.
+        for socket in sorted(sockets, key=lambda socket: socket.fd):
+            if socket.status == psutil.CONN_LISTEN and socket.laddr:
+                return socket.laddr.ip, socket.laddr.port
+    return None
+
+
+async def _ask_status(
+    agent: RunningAgent, address: tuple[str, int], settings: AgentSettings
+) -> None:
+    headers = {}
+    with contextlib.suppress(ConfigError):
+        if token := existing_token(settings):
+            headers["Authorization"] = f"Bearer {token}"
+    host, port = address
+    scheme = "https" if settings.tls_cert else "http"
+    url = f"{scheme}://{join_address(_LOOPBACK_FOR.get(host, host), port)}/remora/v1/status"
+    async with (
+        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS)) as session,
+        # No certificate is needed to tell whose socket this is: the kernel has said so.
+        session.get(url, headers=headers, ssl=False) as response,
+    ):
+        agent.answers = True
+        agent.refuses_token = response.status in (401, 403)
+        if response.ok:
+            agent.status = msgspec.json.decode(await response.read(), type=AgentStatus)

@@ -1,0 +1,139 @@
+"""Putting the service's files in place and starting it. Doing it again keeps what is there."""
+
+import os
+import secrets
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from remora.api import RemoraError
+from remora.service import accounts, config_file, unit
+from remora.service.layout import ACCOUNT, PACKAGED_UNIT, Layout, own_program
+from remora.tokens import checked_token, default_token_path, find_token, read_token
+
+
+class Installer:
+    def __init__(self, layout: Layout, tell: Callable[[str], None]) -> None:
+        self._layout = layout
+        self._tell = tell
+
+    def write_files(self, settings: Mapping[str, str | bool], run_as: str | None) -> None:
+        """Whatever can be refused is refused before the first file is written."""
+        layout, settings = self._layout, dict(settings)
+        if layout.per_user:
+            token = self._users_token(settings)
+            if token:
+                settings["token_file"] = str(layout.token)
+            # The service will not have this shell's PATH, where `remora agent` would look.
+            if not layout.config.exists() and (python := shutil.which("python")):
+                settings.setdefault("ray_python", os.path.abspath(python))
+        else:
+            self._prepare_user(run_as)
+            token = self._systems_token(settings, run_as)
+
+        if settings or not layout.config.exists():
+            self._write(layout.config, config_file.with_settings(layout.config, settings))
+        if token:
+            self._write_token(token)
+        if run_as:
+            self._write(layout.user_drop_in, unit.user_drop_in(run_as), secret=False)
+        text = unit.render(layout, own_program())
+        # A copy in /etc would hide the units that later releases of the package bring.
+        if not _holds(PACKAGED_UNIT, text):
+            self._write(layout.unit, text, secret=False)
+        elif layout.unit.exists():
+            self._tell(f"{layout.unit} hides the package's unit, and is left as it is.")
+
+    def start(self) -> None:
+        layout = self._layout
+        layout.systemctl("daemon-reload")
+        layout.systemctl("enable", "remora.service")
+        try:
+            layout.systemctl("restart", "remora.service")
+        except RemoraError:
+            journal = shlex.join(["journalctl", *layout.scope, "-u", "remora"])
+            raise RemoraError(
+                f"the service is installed but did not start; `remora doctor` and `{journal}` "
+                "say why."
+            ) from None
+        status = layout.systemctl("show", "--property=StatusText", "--value", "remora.service")
+        self._tell(f"The service is running. {status}")
+
+    def _prepare_user(self, run_as: str | None) -> None:
+        if os.geteuid() != 0:
+            raise RemoraError("a system service needs root; use sudo, or --user for your own.")
+        if run_as:
+            accounts.require_user(run_as)
+        if accounts.create_account():
+            self._tell(f"Created the user {ACCOUNT}.")
+        # After an earlier `--run-as` or `systemctl edit`, the operator has chosen the user.
+        user = run_as or (None if self._layout.user_drop_in.parent.exists() else ACCOUNT)
+        program = own_program()
+        if user and accounts.output_as(user, [*program, "--version"]) is None:
+            raise RemoraError(
+                f"the user {user} cannot run {program[0]}; install Remora and its Python where "
+                "every user can read them, such as in /opt, or use --user."
+            )
+
+    def _systems_token(self, settings: Mapping[str, object], run_as: str | None) -> str | None:
+        """Return the token to write. Only one that was pointed at replaces the service's own."""
+        if os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH"):
+            return find_token()
+        if run_as:
+            path = os.path.expanduser(f"~{run_as}/.ray/auth_token")
+            if text := accounts.output_as(run_as, ["cat", path]):
+                return checked_token(text.strip(), f"the token file {path}")
+        if self._layout.token.exists():
+            return None
+        token = find_token()
+        if not token:
+            _refuse_to_join_without_token(settings, self._layout.token)
+        return token or secrets.token_hex(32)
+
+    def _users_token(self, settings: Mapping[str, object]) -> str | None:
+        """Return this shell's token, if the service would not find it where Ray keeps it."""
+        token, usual = find_token(), default_token_path()
+        if not token and not self._layout.token.exists():
+            _refuse_to_join_without_token(settings, usual)
+        return None if usual.exists() and read_token(usual) == token else token
+
+    def _write_token(self, token: str) -> None:
+        path = self._layout.token
+        if path.exists() and (previous := path.read_text(errors="replace")).strip() != token:
+            self._write(path.with_name("token.previous"), previous)
+        self._write(path, f"{token}\n")
+
+    def _write(self, path: Path, text: str, *, secret: bool = True) -> None:
+        if _holds(path, text):
+            return
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
+            path.parent.chmod(0o755)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+            try:
+                draft.write(text)
+                draft.flush()
+                if not secret:
+                    os.fchmod(draft.fileno(), 0o644)
+                elif not self._layout.per_user:
+                    os.fchown(draft.fileno(), 0, accounts.group_id())
+                    os.fchmod(draft.fileno(), 0o640)
+                os.fsync(draft.fileno())
+                os.replace(draft.name, path)
+            finally:
+                Path(draft.name).unlink(missing_ok=True)
+        self._tell(f"Wrote {path}.")
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.exists() and path.read_bytes() == text.encode()
+
+
+def _refuse_to_join_without_token(settings: Mapping[str, object], path: Path) -> None:
+    if "gcs_address" in settings and settings.get("auth", True):
+        raise RemoraError(
+            "no token was found, and all nodes of a cluster need the same one: copy the "
+            f"cluster's to {path} or set RAY_AUTH_TOKEN; for a cluster with none, use --no-auth."
+        )
