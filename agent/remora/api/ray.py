@@ -153,4 +153,10 @@ class Bridge(Protocol):
     def running(self) -> bool: ...
 
     async def call(self, script: Path, function: str, *, timeout: float, **arguments: Any) -> Any:
-        """Call a function of a Python file in the bridge. Arguments and result travel as JSON."""
+        """Call a function of a Python file in the bridge. Arguments and result travel as JSON.
+
+        The file cannot import Remora, and each call has a thread of its own. A call goes on when
+        its caller is cancelled. One that overruns `timeout` ends the bridge and all calls in it.
+        A ValueError comes back as `BadRequest` and an ImportError as `NotSupported`. Ray's errors,
+        ConnectionError, TimeoutError and the bridge's own failure come back as `Unavailable`.
+        """

@@ -1,0 +1,101 @@
+"""Reservations as Ray holds them: detached placement groups of one bundle, found by name."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from remora.api import Agent, Bridge, Job, RayCluster, RayClusters, RayPlacementGroup, Unavailable
+from remora_plugins.resources.recent import Recent
+
+HOLD_KIND = "placement_group"
+
+_SCRIPT = Path(__file__).with_name("in_ray.py")
+_NAME = re.compile(r"remora/([^/]+)/([^/]+)/([0-9]{1,9})/([^/]+)")
+_CHANGE_SECONDS = 30
+_PROBE_SECONDS = 90
+
+
+class GroupName(NamedTuple):
+    """Says enough for any agent to find out whether the group is still needed."""
+
+    creator: str
+    uid: str
+    attempt: int
+    job_id: str
+
+    @classmethod
+    def of(cls, agent: Agent, job: Job) -> Self:
+        return cls(agent.id, job.uid, job.attempt, job.id)
+
+    @classmethod
+    def parse(cls, name: str) -> Self | None:
+        match = _NAME.fullmatch(name)
+        return cls(match[1], match[2], int(match[3]), match[4]) if match else None
+
+    def __str__(self) -> str:
+        return "/".join(["remora", *map(str, self)])
+
+
+def home_cluster(agent: Agent) -> RayCluster:
+    home = agent.require(RayClusters).home
+    assert home
+    return home
+
+
+def node_of(group: RayPlacementGroup) -> str | None:
+    return group.bundles[0].node_id if group.state == "CREATED" else None
+
+
+class Groups:
+    """Changes go through the bridge. Reads go to the GCS, so that waiting needs no bridge."""
+
+    def __init__(self, agent: Agent, in_doubt: Callable[[], None]) -> None:
+        self._agent = agent
+        self._in_doubt = in_doubt
+        self._changing: dict[str, asyncio.Task[Any]] = {}
+        self.live = Recent(self._read_live)
+
+    async def place(
+        self, name: str, bundle: dict[str, float], selector: dict[str, str]
+    ) -> str | None:
+        """Ask for a bundle unless it is placed already. Return its node, if it has one by now."""
+        node_id: str | None = await self._change("place", name, bundle=bundle, selector=selector)
+        return node_id
+
+    async def remove(self, name: str, id: str | None = None) -> None:
+        """With `id`, a later group of the same name is left alone."""
+        await self._change("remove", name, id=id)
+
+    async def device_variables(self, name: str, bundle: dict[str, float]) -> dict[str, str]:
+        if bundle.keys() <= {"CPU", "memory"}:
+            return {}
+        variables: dict[str, str] = await self._agent.require(Bridge).call(
+            _SCRIPT, "device_variables", timeout=_PROBE_SECONDS, name=name, bundle=bundle
+        )
+        return variables
+
+    async def settle(self, name: str) -> None:
+        """Wait for the change of a caller who has been cancelled."""
+        while change := self._changing.get(name):
+            await asyncio.wait([change])
+
+    async def _change(self, function: str, name: str, **arguments: object) -> Any:
+        """One change to a name at a time, each to its end, so no removal overtakes a creation."""
+
+        def finished(change: asyncio.Task[Any]) -> None:
+            del self._changing[name]
+            if not change.cancelled() and isinstance(change.exception(), Unavailable):
+                self._in_doubt()  # The request may still be on its way to the GCS.
+
+        await self.settle(name)
+        bridge = self._agent.require(Bridge)
+        call = bridge.call(_SCRIPT, function, timeout=_CHANGE_SECONDS, name=name, **arguments)
+        change = self._changing[name] = asyncio.create_task(call)
+        change.add_done_callback(finished)
+        return await asyncio.shield(change)
+
+    async def _read_live(self) -> dict[str, RayPlacementGroup]:
+        groups = await home_cluster(self._agent).placement_groups()
+        return {g.name: g for g in groups if g.state != "REMOVED" and GroupName.parse(g.name)}

@@ -1,0 +1,180 @@
+"""Reserving through Ray's scheduler, on a node that has an agent to run the job."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+
+from remora.api import (
+    Agent,
+    BadRequest,
+    Bridge,
+    Hold,
+    Job,
+    JobFailure,
+    NotSupported,
+    Placement,
+    Resources,
+    Unavailable,
+    now_ms,
+)
+from remora_plugins.resources import targets
+from remora_plugins.resources.amounts import UNSCHEDULABLE, describe
+from remora_plugins.resources.groups import HOLD_KIND, GroupName, Groups, home_cluster, node_of
+from remora_plugins.resources.recent import Recent
+from remora_plugins.resources.survey import NO_AGENT, Survey, take_survey
+from remora_plugins.resources.sweep import Sweeper
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 1.0
+_SURVEY_SECONDS = 1.0
+_MARKER_TURN_SECONDS = 3
+_REFUSAL_SECONDS = 15
+_AGENT_START_MS = 60_000
+
+
+class RayReservations:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        sweep_due = asyncio.Event()
+        self._groups = Groups(agent, sweep_due.set)
+        self._survey = Recent(lambda: take_survey(agent))
+        self._offers: dict[str, dict[str, float]] = {}
+        """When an attempt was offered to which nodes. If it is still here, they refused it."""
+        self.sweeper = Sweeper(agent, self._groups, sweep_due)
+
+    async def check(self, wanted: Resources) -> None:
+        self._agent.require(Bridge)
+        if wanted.labels:
+            home = home_cluster(self._agent)
+            _check_selectors_exist((home.last_identity or await home.identity()).version)
+
+    async def reserve(
+        self, job: Job, wanted: Resources, explain: Callable[[str], None]
+    ) -> Placement:
+        explain(f"Waiting for Ray to reserve {describe(wanted)}.")
+        name = await self._hold(job)
+        while True:
+            try:
+                return await self._wait_for_place(job, wanted, name, explain)
+            except Unavailable as error:
+                explain(f"Waiting for {describe(wanted)}. {error}")
+                await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
+            except (BadRequest, NotSupported) as error:
+                raise JobFailure(
+                    f"Ray cannot reserve {describe(wanted)}. {error}", UNSCHEDULABLE
+                ) from None
+
+    async def release(self, hold: Hold) -> None:
+        await self._groups.settle(hold.key)
+        bridge = self._agent.find(Bridge)
+        # Starting a bridge costs far more than a look, and may be the very thing that fails.
+        if (bridge and bridge.running) or hold.key in await self._groups.live.since(
+            time.monotonic()
+        ):
+            await self._groups.remove(hold.key)
+
+    async def _hold(self, job: Job) -> str:
+        """Return the name of the attempt's group, which another agent may have chosen."""
+        holds, plugin = self._agent.holds, self._agent.plugin
+        for hold in holds.held(plugin=plugin, owner=job.attempt_key):
+            if hold.kind == HOLD_KIND:
+                return hold.key
+        name = str(GroupName.of(self._agent, job))
+        await holds.take([Hold(plugin, job.attempt_key, HOLD_KIND, name)])
+        return name
+
+    async def _wait_for_place(
+        self, job: Job, wanted: Resources, name: str, explain: Callable[[str], None]
+    ) -> Placement:
+        asked, changed, pause = None, -math.inf, _FIRST_PAUSE_SECONDS
+        while True:
+            survey = await self._survey.since(time.monotonic() - _SURVEY_SECONDS)
+            obstacles = self._obstacles(job, survey)
+            barred = obstacles.keys() - _expecting_an_agent(job, survey, obstacles)
+            request = _request(job, wanted, survey, barred)
+
+            node_id = None
+            if request is None:
+                if name in await self._groups.live.since(max(changed, time.monotonic() - pause)):
+                    await self._groups.remove(name)
+                    changed = time.monotonic()
+                asked = None
+            elif request != asked:
+                node_id = await self._groups.place(name, request.bundle, request.selector)
+                asked, changed = request, time.monotonic()
+            else:
+                live = await self._groups.live.since(max(changed, time.monotonic() - pause))
+                if name in live:
+                    node_id = node_of(live[name])
+                else:
+                    asked = None  # The head was replaced, or someone removed the group.
+
+            if node_id in barred:
+                await self._groups.remove(name)
+                asked, changed = None, time.monotonic()
+            elif node_id and node_id not in obstacles and _is_known(node_id, survey):
+                return await self._placement(job, wanted, name, node_id, survey)
+            explain(targets.why_waiting(wanted, survey.nodes, obstacles))
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+
+    def _obstacles(self, job: Job, survey: Survey) -> dict[str, str]:
+        if job.handed_from:
+            stay = "the job has moved once and stays where it is"
+            return {node.id: stay for node in survey.nodes if node.id != survey.own_node}
+        lately = time.monotonic() - _REFUSAL_SECONDS
+        offers = self._offers.get(job.attempt_key, {})
+        refused = [node_id for node_id, when in offers.items() if when > lately]
+        return dict.fromkeys(refused, "its agent refused the job") | survey.obstacles
+
+    async def _placement(
+        self, job: Job, wanted: Resources, name: str, node_id: str, survey: Survey
+    ) -> Placement:
+        if node_id == survey.own_node:
+            env = await self._groups.device_variables(name, wanted.amounts)
+            return Placement(agent_id=self._agent.id, env=env)
+        self._note_offer(job.attempt_key, node_id)
+        return Placement(agent_id=survey.agents[node_id])
+
+    def _note_offer(self, attempt_key: str, node_id: str) -> None:
+        def forget() -> None:
+            if self._offers.get(attempt_key) is offers:
+                del self._offers[attempt_key]
+
+        offers = self._offers.get(attempt_key, {}) | {node_id: time.monotonic()}
+        self._offers[attempt_key] = offers
+        asyncio.get_running_loop().call_later(_REFUSAL_SECONDS, forget)
+
+
+def _is_known(node_id: str, survey: Survey) -> bool:
+    """Ray may have picked a node that joined after the survey."""
+    return node_id == survey.own_node or node_id in survey.agents
+
+
+def _expecting_an_agent(job: Job, survey: Survey, obstacles: dict[str, str]) -> set[str]:
+    """Return the nodes that the autoscaler may have just started for this job.
+
+    If the job passed one over while its agent starts, the autoscaler would add another.
+    """
+    since = max(job.waiting_since or job.start_time, now_ms() - _AGENT_START_MS)
+    return {n.id for n in survey.nodes if n.start_time > since and obstacles.get(n.id) == NO_AGENT}
+
+
+def _request(
+    job: Job, wanted: Resources, survey: Survey, barred: set[str]
+) -> targets.Request | None:
+    if targets.has_selectors(survey.ray_version):
+        return targets.by_selector(wanted, barred, survey.own_node if job.handed_from else None)
+    if wanted.labels:
+        _check_selectors_exist(survey.ray_version)
+    turn = int(time.monotonic() / _MARKER_TURN_SECONDS)
+    return targets.by_marker(wanted, survey.nodes, barred, turn)
+
+
+def _check_selectors_exist(version: str) -> None:
+    if not targets.has_selectors(version):
+        raise BadRequest(
+            f"The entrypoint_label_selector needs Ray 2.49 or newer, and this cluster runs "
+            f"{version}; ask for a custom resource in entrypoint_resources instead."
+        )
