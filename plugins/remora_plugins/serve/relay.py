@@ -12,7 +12,12 @@ _CONTROLLER = ("serve", "SERVE_CONTROLLER_ACTOR")
 _READ_SECONDS = 60
 _CHANGE_SECONDS = 180
 _LOOK_SECONDS = 20
-_NOT_RUNNING = {"controller_info": {}, "proxies": {}, "applications": {}, "target_capacity": None}
+_NOT_RUNNING: dict[str, Any] = {
+    "controller_info": {},
+    "proxies": {},
+    "applications": {},
+    "target_capacity": None,
+}
 # Importing Serve takes seconds. These are Ray and what its `serve` extra adds in every version.
 _FIND_SERVE = """
 import importlib.util, sys
