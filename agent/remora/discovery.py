@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
-from remora.api import API_VERSION, PluginError, RemoraError
+import pluggy
+
+from remora.api import API_VERSION, PluginError, RemoraError, hookspecs
 
 GROUP = "remora.plugins"
 
@@ -12,6 +15,11 @@ def find_plugins(extra: Mapping[str, str] | None = None) -> list[EntryPoint]:
     """Return plugins in load order. Ours come first, so they win any clash."""
     installed = sorted(entry_points(group=GROUP), key=lambda e: (not is_built_in(e), e.name))
     return installed + [EntryPoint(name, target, GROUP) for name, target in (extra or {}).items()]
+
+
+def likeliest_first(name: str) -> list[EntryPoint]:
+    """Return the plugins with ours of this name first, which may spare importing the rest."""
+    return sorted(find_plugins(), key=lambda entry: entry.value != f"remora_plugins.{name}")
 
 
 def is_built_in(entry: EntryPoint) -> bool:
@@ -31,6 +39,14 @@ def import_plugin(entry: EntryPoint) -> object:
             "install matching releases"
         )
     return module
+
+
+def ask_plugin(entry: EntryPoint, hook: str, **arguments: object) -> list[Any]:
+    """Call one plugin's hook outside any agent, and return its answers other than None."""
+    manager = pluggy.PluginManager("remora")
+    manager.add_hookspecs(hookspecs)
+    manager.register(import_plugin(entry))
+    return list(getattr(manager.hook, hook)(**arguments))
 
 
 def describe(error: BaseException) -> str:

@@ -64,6 +64,15 @@ def cli_commands() -> Iterable[click.Command]:
 
 
 @hookspec
+def locate_agent(address: str, token: str | None) -> str | None:
+    """Return the HOST:PORT of an agent, for a client whose HOST:PORT does not speak HTTP.
+
+    This is called in the client's process, with no agent, and the first answer is used. Return
+    None, or raise `Unavailable`, if the address is not this plugin's.
+    """
+
+
+@hookspec
 def runtime_env_fields() -> Iterable[Any]:
     """Return the runtime_env fields that this plugin sets up."""
     raise NotImplementedError

@@ -123,15 +123,21 @@ class JobQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return int(time), uid
 
     def matches(self, job: Job) -> bool:
-        below, metadata = self.below, job.metadata or {}
+        on_node = self.node in (None, job.node)
+        return on_node and self.selects(job.status, job.metadata, self.position(job))
+
+    def selects(
+        self, status: JobStatus, metadata: dict[str, str] | None, position: tuple[int, str]
+    ) -> bool:
+        """Apply every filter but `node`, which a plain driver does not have."""
+        below = self.below
         pairs = (pair.split("=", 1) for pair in self.metadata)
         return (
-            (not self.status or job.status in self.status)
-            and self.node in (None, job.node)
-            and (self.since is None or job.start_time >= self.since)
-            and (self.until is None or job.start_time < self.until)
-            and (below is None or self.position(job) < below)
-            and all(metadata.get(key) == value for key, value in pairs)
+            (not self.status or status in self.status)
+            and (self.since is None or position[0] >= self.since)
+            and (self.until is None or position[0] < self.until)
+            and (below is None or position < below)
+            and all((metadata or {}).get(key) == value for key, value in pairs)
         )
 
 

@@ -22,15 +22,18 @@ _NARROWEST_LAST_COLUMN = 20
 _BAR_CELLS = 24
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print aligned columns, with "-" for None. On a terminal, the last is cut to fit."""
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, cut: bool = True
+) -> None:
+    """Print aligned columns, with "-" for None. On a terminal, `cut` makes the last one fit."""
     table = [[_cell(value) for value in row] for row in (headings, *rows)]
     widths = [max(map(_width, column)) + 2 for column in zip(*table, strict=True)][:-1]
     room = max(shutil.get_terminal_size().columns - sum(widths), _NARROWEST_LAST_COLUMN)
+    cut = cut and sys.stdout.isatty()
     lines = []
     for *cells, last in table:
         padded = (_coloured(c) + " " * (w - _width(c)) for c, w in zip(cells, widths, strict=True))
-        lines.append("".join(padded) + _coloured(_cut(last, room) if sys.stdout.isatty() else last))
+        lines.append("".join(padded) + _coloured(_cut(last, room) if cut else last))
     click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
 
 

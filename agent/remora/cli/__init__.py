@@ -13,7 +13,11 @@ EXIT_BAD_CONFIG = 78
 _BUILT_IN = {
     "agent": "remora.cli.agent:agent",
     "doctor": "remora.cli.doctor:doctor",
+    "drain": "remora.cli.node:drain",
+    "job": "remora.cli.job:job",
+    "nodes": "remora.cli.node:nodes",
     "service": "remora.cli.service:service",
+    "status": "remora.cli.node:status",
 }
 
 

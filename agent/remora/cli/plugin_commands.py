@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from importlib.metadata import EntryPoint
 
 import click
-import pluggy
 
-from remora.api import PluginError, hookspecs
-from remora.discovery import find_plugins, import_plugin
+from remora.api import PluginError
+from remora.discovery import ask_plugin, describe, likeliest_first
 
 
 def plugin_commands(problems: list[str], likely: str = "") -> Iterator[tuple[str, click.Command]]:
@@ -16,23 +15,17 @@ def plugin_commands(problems: list[str], likely: str = "") -> Iterator[tuple[str
     Plugins load only as they are reached. One of ours named `likely` goes first, because it
     probably has the command of that name, and ours do not clash with each other.
     """
-    entries = find_plugins()
-    entries.sort(key=lambda entry: entry.module != f"remora_plugins.{likely}")
-    for entry in entries:
+    for entry in likeliest_first(likely):
         try:
             commands = _commands_of(entry)
         except (Exception, SystemExit) as error:
-            cause = error if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"
-            problems.append(f"The plugin {entry.name!r} did not load: {cause}")
+            problems.append(f"The plugin {entry.name!r} did not load: {describe(error)}")
         else:
             yield from ((entry.name, command) for command in commands)
 
 
 def _commands_of(entry: EntryPoint) -> list[click.Command]:
-    manager = pluggy.PluginManager("remora")
-    manager.add_hookspecs(hookspecs)
-    manager.register(import_plugin(entry))
-    commands = [command for answer in manager.hook.cli_commands() for command in answer]
+    commands = [command for answer in ask_plugin(entry, "cli_commands") for command in answer]
     if not all(isinstance(command, click.Command) and command.name for command in commands):
         raise PluginError("its cli_commands returned something that is not a click command")
     return commands

@@ -49,7 +49,7 @@ class Client:
         notify: Callable[[str], None] = lambda message: None,
         progress: Callable[[str, int, int], None] = lambda name, sent, total: None,
     ) -> None:
-        self.url = agent_url(address)
+        self.url = agent_url(address, token)
         self.timeout = timeout
         self.patience = patience
         self.notify = notify
@@ -107,6 +107,17 @@ class Client:
     def get(self, path: str, type: Any = Any, **options: Any) -> Any:
         return self.request("GET", path, type, **options)
 
+    def poll(self, path: str, type: type[T], until: Callable[[T], object]) -> T:
+        """Get `path` again and again, through any outage, and return the answer that will do."""
+        outages, pause = self._outages(), 0.02
+        while True:
+            with outages.riding():
+                answer = self.get(path, type)
+                outages.over()
+                if until(answer):
+                    return answer
+                time.sleep(pause := min(pause * 1.5, 1))
+
     def status(self) -> AgentStatus:
         return self.get("/remora/v1/status", AgentStatus)
 
@@ -158,6 +169,10 @@ class Client:
                 return
             query = msgspec.structs.replace(query, cursor=page.next_cursor)
 
+    def drivers(self, *, reveal: bool = False) -> list[JobDetails]:
+        """Return the plain drivers, and the jobs of Ray's own dashboard."""
+        return self.get("/remora/v1/drivers", list[JobDetails], query={"reveal": reveal})
+
     def stop(self, id: str) -> bool:
         """Start to end a job. Return False if it had ended already."""
         path = self._job_path("/api", id) + "/stop"
@@ -169,7 +184,7 @@ class Client:
     def wait(self, id: str, timeout: float | None = None, *, reveal: bool = False) -> Job:
         """Return a submission's record once it has ended, or as it is after `timeout` seconds."""
         give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-        outages = Outages(self.patience, self.notify, give_up)
+        outages = self._outages(give_up)
         path = self._job_path("/remora/v1", id)
         while True:
             with outages.riding():
@@ -183,12 +198,13 @@ class Client:
 
     def logs(self, id: str, *, follow: bool = False, lines: int | None = None) -> Iterator[bytes]:
         """Yield a submission's log, or its last `lines`. `follow` goes on until the job ends."""
-        outages = Outages(self.patience, self.notify)
+        outages = self._outages()
         path = self._job_path("/remora/v1", id) + "/logs"
         uid: str | None = None
+        begun = False
         offset: int | None = None if lines is not None else 0
         while True:
-            with outages.riding():
+            with outages.riding(follow or begun):
                 # An offset means nothing in the log of a later job with the same id.
                 latest = self.job(id).uid
                 if latest != (uid := uid or latest):
@@ -200,11 +216,14 @@ class Client:
                     first = int(reply.headers["X-Remora-Log-Offset"])
                     if offset is not None and first > offset:
                         self.notify(f"The log's cap has dropped {first - offset} bytes here.")
-                    offset = first
+                    offset, begun = first, True
                     for chunk in reply:
                         offset += len(chunk)
                         yield chunk
                 return
+
+    def _outages(self, give_up: float = float("inf")) -> Outages:
+        return Outages(self._transport, self.patience, self.notify, give_up)
 
     def _job_path(self, root: str, id: str) -> str:
         if id in ("", ".", ".."):

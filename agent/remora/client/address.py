@@ -1,15 +1,20 @@
 """From what a user calls the address to the URL of an agent."""
 
+import contextlib
+import http.client
 import os
 from urllib.parse import urlsplit
 
-from remora.api import BadRequest, split_address
+from remora.api import BadRequest, PluginError, RemoraError, Unavailable, split_address
+from remora.tokens import find_token
 
 DEFAULT_URL = "http://127.0.0.1:8265"
 VARIABLES = ("REMORA_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 
+_PROBE_SECONDS = 5
 
-def agent_url(address: str | None) -> str:
+
+def agent_url(address: str | None, token: str | None) -> str:
     """Return the URL for `address`, or for the first of `VARIABLES` that is set."""
     sources = [("The address", address), *((name, os.environ.get(name)) for name in VARIABLES)]
     source, given = next(((name, value.strip()) for name, value in sources if value), ("", "auto"))
@@ -23,7 +28,37 @@ def agent_url(address: str | None) -> str:
         raise BadRequest(
             f"{source} is {given!r}; pass an agent's URL, such as --address {DEFAULT_URL}."
         ) from None
-    return f"http://{given}"
+    return f"http://{_locate(given, token) if _is_not_http(given) else given}"
+
+
+def _is_not_http(address: str) -> bool:
+    """Whether something else listens there. If nothing does, the first request will say so."""
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=_PROBE_SECONDS)) as probe:
+        try:
+            probe.request("GET", "/-/healthz")
+            probe.getresponse().close()
+        except (http.client.HTTPException, ConnectionResetError):
+            return True
+        except (OSError, UnicodeError):
+            pass
+    return False
+
+
+def _locate(address: str, token: str | None) -> str:
+    from remora.discovery import ask_plugin, likeliest_first
+
+    token = token or find_token()
+    for entry in likeliest_first("gcs"):
+        try:
+            for found in ask_plugin(entry, "locate_agent", address=address, token=token):
+                split_address(found)
+                return str(found)
+        except (Exception, SystemExit) as error:
+            if isinstance(error, RemoraError) and not isinstance(error, Unavailable | PluginError):
+                raise
+    raise BadRequest(
+        f"{address} answers neither as an agent nor as a GCS; for TLS, pass https://{address}."
+    )
 
 
 def _checked(url: str) -> str:

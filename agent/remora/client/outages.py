@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from remora.api import Unavailable
+from remora.client.transport import Transport
 
 # Most restarts are over within this, and are not worth a word.
 _QUIET_SECONDS = 2
@@ -18,34 +19,35 @@ class Outages:
     """
 
     def __init__(
-        self, patience: float, notify: Callable[[str], None], give_up: float = float("inf")
+        self, transport: Transport, patience: float, notify: Callable[[str], None], give_up: float
     ) -> None:
+        self._transport = transport
         self._patience = patience
         self._notify = notify
         self._give_up = give_up
-        self._reached = False
         self._since: float | None = None
         self._announced = False
 
     def over(self) -> None:
         if self._announced:
             self._notify("The agent is back.")
-        self._reached, self._since, self._announced = True, None, False
+        self._since, self._announced = None, False
 
     @property
     def current(self) -> bool:
-        """Whether the latest try went unanswered, or there has been none."""
-        return self._since is not None or not self._reached
+        """Whether the latest try went unanswered."""
+        return self._since is not None
 
     @contextlib.contextmanager
-    def riding(self) -> Iterator[None]:
+    def riding(self, worth_it: bool = True) -> Iterator[None]:
         try:
             yield
         except Unavailable as error:
             now = time.monotonic()
             self._since = self._since or now
             lasted = now - self._since
-            if not self._reached or lasted >= self._patience or now >= self._give_up:
+            out_of_time = lasted >= self._patience or now >= self._give_up
+            if out_of_time or not (worth_it and self._transport.has_answered):
                 raise
             if lasted >= _QUIET_SECONDS and not self._announced:
                 self._notify(f"{error} Trying again for up to {self._patience:g} s.")

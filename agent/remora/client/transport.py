@@ -53,6 +53,7 @@ class Transport:
         self._parts = urlsplit(url)
         self._tls = _tls_context(verify) if self._parts.scheme == "https" else None
         self._headers = {"User-Agent": f"remora/{__version__}", **_checked(headers)}
+        self.has_answered = False
         self._token = token
         if token is None and "Authorization" not in self._headers and not _auth_is_off():
             self._token = find_token()
@@ -79,6 +80,7 @@ class Transport:
                     error = None if response.status < 300 else _refusal(response, self.url)
                 with response:
                     if error is None:
+                        self.has_answered = True
                         yield Reply(response, self.url)
                         return
             if not (error.code == "auth_disabled" and token):
@@ -116,6 +118,8 @@ def _explaining_failure(what: str) -> Iterator[None]:
         raise Unavailable(f"{what}: TLS failed ({error.reason}); is it http://?") from None
     except OSError as error:
         raise Unavailable(f"{what}: {str(error.strerror or error).lower()}.") from None
+    except UnicodeError:
+        raise BadRequest(f"{what}: that is not a host's name.") from None
     except http.client.IncompleteRead:
         raise Unavailable(f"{what}: its answer was cut short.") from None
     except http.client.HTTPException:

@@ -43,6 +43,13 @@ class Clusters:
 
 
 @hookimpl
+def locate_agent(address: str, token: str | None) -> str:
+    from remora_plugins.gcs.locate import published_address
+
+    return published_address(address, token)
+
+
+@hookimpl
 def open_store(agent: Agent, address: str | None) -> AbstractAsyncContextManager[Store] | None:
     if address is None or "://" in address:
         return None

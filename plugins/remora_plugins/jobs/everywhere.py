@@ -72,18 +72,21 @@ class AllJobs(LocalJobs):
         if home := home_cluster(self._agent):
             with _noting("Ray's drivers", missing):
                 drivers, dashboard = await home.drivers(), await home.dashboard_jobs()
-        by_submission: dict[str | None, list[RayDriver]] = defaultdict(list)
-        for driver in drivers:
-            by_submission[driver.metadata.get("job_submission_id")].append(driver)
+        by_submission = _by_submission(drivers)
 
         async with contextlib.aclosing(self._all_submissions(missing)) as batches:
             async for jobs in batches:
                 yield [
                     JobDetails.of_job(with_drivers(j, by_submission.get(j.id, ()))) for j in jobs
                 ]
-        theirs = (_of_dashboard(id, job, by_submission[id]) for id, job in dashboard.items())
-        yield [details for details in theirs if details]
-        yield [JobDetails.of_driver(d) for d in by_submission[None] if not d.internal]
+        yield _outsiders(by_submission, dashboard)
+
+    async def outsiders(self) -> list[JobDetails]:
+        """Return the jobs that no agent runs: those of Ray's dashboard, and plain drivers."""
+        home = home_cluster(self._agent)
+        if home is None:
+            return []
+        return _outsiders(_by_submission(await home.drivers()), await home.dashboard_jobs())
 
     async def _all_submissions(self, missing: list[str]) -> AsyncGenerator[list[Job]]:
         query = JobQuery(limit=_BATCH)
@@ -133,6 +136,21 @@ def _noting(what: str, missing: list[str]) -> Iterator[None]:
         yield
     except Unavailable as error:
         missing.append(f"The list lacks {what}: {error}")
+
+
+def _by_submission(drivers: Sequence[RayDriver]) -> Mapping[str | None, list[RayDriver]]:
+    by_submission: dict[str | None, list[RayDriver]] = defaultdict(list)
+    for driver in drivers:
+        by_submission[driver.metadata.get("job_submission_id")].append(driver)
+    return by_submission
+
+
+def _outsiders(
+    by_submission: Mapping[str | None, list[RayDriver]], dashboard: Mapping[str, dict[str, Any]]
+) -> list[JobDetails]:
+    theirs = (_of_dashboard(id, job, by_submission[id]) for id, job in dashboard.items())
+    plain = (JobDetails.of_driver(d) for d in by_submission[None] if not d.internal)
+    return [*filter(None, theirs), *plain]
 
 
 def _of_dashboard(

@@ -13,6 +13,7 @@ from remora.api import (
     Cluster,
     DrainState,
     Job,
+    JobDetails,
     JobPage,
     JobQuery,
     Routes,
@@ -28,6 +29,10 @@ table = Routes()
 class RecordQuery(msgspec.Struct, forbid_unknown_fields=True):
     reveal: bool = False
     wait: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 0
+
+
+class DriversQuery(msgspec.Struct, forbid_unknown_fields=True):
+    reveal: bool = False
 
 
 class DrainQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -61,6 +66,13 @@ async def job_record(agent: Agent, request: web.Request) -> Job | web.StreamResp
     elif query.wait and not job.status.final:
         return await agent.require(Cluster).forward_job(request, job)
     return job if query.reveal and not from_browser(request) else job.redacted()
+
+
+@table.get("/remora/v1/drivers", query=DriversQuery, reply=list[JobDetails])
+async def list_drivers(agent: Agent, request: web.Request) -> list[JobDetails]:
+    """The jobs that no page has: those of Ray's own dashboard, and plain drivers."""
+    reveal = read_query(request, DriversQuery).reveal and not from_browser(request)
+    return [job if reveal else job.redacted() for job in await agent.require(AllJobs).outsiders()]
 
 
 @table.get("/remora/v1/drain", reply=DrainState)
