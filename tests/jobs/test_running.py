@@ -84,7 +84,7 @@ async def test_stop_ends_double_forked_children_and_leaves_no_zombie(agent):
     assert await survivors(agent, id) == []
     assert await agent.stop(id) is False
     below = psutil.Process(agent.pid).children
-    await eventually(lambda: len(below(recursive=True)) == 1)  # The spawner.
+    await eventually(lambda: len(below(recursive=True)) == 2)  # The spawner and its spare.
 
 
 async def test_no_process_outlives_a_job_that_ends_by_itself(agent):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeVar, cast, get_origin, get_type_hints
 
 import msgspec
 
@@ -106,13 +107,20 @@ def _check_depth(value: object, allowed: int) -> None:
 
 def read_query(request: web.Request, type: type[T]) -> T:
     """Return the query as a struct. A list field may repeat, and an empty value is absent."""
-    hints = get_type_hints(type)
+    repeatable = _list_fields(cast(Any, type))
     fields = {
-        name: request.query.getall(name) if get_origin(hints.get(name)) in (list, tuple) else value
+        name: request.query.getall(name) if name in repeatable else value
         for name, value in request.query.items()
         if value
     }
     return convert(fields, type, "The query", strict=False)
+
+
+@functools.cache
+def _list_fields(type: Any) -> set[str]:
+    return {
+        name for name, hint in get_type_hints(type).items() if get_origin(hint) in (list, tuple)
+    }
 
 
 def from_browser(request: web.Request) -> bool:

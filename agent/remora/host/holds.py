@@ -19,6 +19,7 @@ MIGRATIONS = [
 _SELECT = "SELECT plugin, owner, kind, key FROM holds"
 _THIS_HOLD = "plugin = ? AND owner = ? AND kind = ? AND key = ?"
 _AT_ONCE_PER_PLUGIN = 8
+_YIELD_SECONDS = 0.05
 _LONGEST_RETRY_SECONDS = 15.0
 
 
@@ -84,6 +85,8 @@ class JournalHolds:
         await self._started.wait()
         turn = self._turns.setdefault(hold.plugin, asyncio.Semaphore(_AT_ONCE_PER_PLUGIN))
         forget = (f"DELETE FROM holds WHERE {_THIS_HOLD} AND released", astuple(hold))
+        # The news that a job has ended is more urgent than tidying up after it.
+        await asyncio.sleep(_YIELD_SECONDS)
         pause = 0.25
         while True:
             # The dispatcher has already reported whatever went wrong.

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import queue
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,8 @@ from remora.api import DiskFull, Statement, Unavailable
 from remora.host.errors import StartupError
 
 log = logging.getLogger("remora")
+
+_Write = tuple[Sequence[Statement], asyncio.Future[int]]
 
 FORMAT = 1
 # Start-up must not grow with history, so a large journal is checked only this long.
@@ -48,7 +52,9 @@ class SqliteJournal:
                 self._scanner = self._connect("ro")
         except Unavailable as error:
             raise StartupError(str(error)) from None
-        self._write_thread = ThreadPoolExecutor(1, "journal-write")
+        self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._write_thread = threading.Thread(target=self._keep_writing, name="journal-write")
+        self._write_thread.start()
         self._scan_thread = ThreadPoolExecutor(1, "journal-scan")
 
     def migrate(self, owner: str, scripts: Sequence[str]) -> None:
@@ -63,10 +69,9 @@ class SqliteJournal:
                 self._writer.execute("REPLACE INTO migrations VALUES (?, ?)", (owner, number))
 
     async def write(self, *statements: Statement) -> int:
-        loop = asyncio.get_running_loop()
-        return await asyncio.shield(
-            loop.run_in_executor(self._write_thread, self._transact, statements)
-        )
+        done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._writes.put((statements, done))
+        return await done
 
     def read(self, sql: str, *parameters: object) -> list[Any]:
         return self._query(self._reader, sql, parameters)
@@ -78,7 +83,8 @@ class SqliteJournal:
         )
 
     def close(self) -> None:
-        self._write_thread.shutdown()
+        self._writes.put(None)
+        self._write_thread.join()
         self._scan_thread.shutdown(cancel_futures=True)
         # The last connection to close folds the WAL into the database, unless it is read-only.
         connections = [self._reader, self._scanner, self._writer]
@@ -114,14 +120,37 @@ class SqliteJournal:
                 if verdict != "ok":
                     raise self._damaged(verdict.splitlines()[-1])
 
-    def _transact(self, statements: Sequence[Statement]) -> int:
+    def _keep_writing(self) -> None:
+        """Whatever has queued up during one sync shares the next."""
+        closing = False
+        while not closing:
+            queued = [self._writes.get()]
+            while not self._writes.empty():
+                queued.append(self._writes.get())
+            closing = None in queued
+            if writes := [write for write in queued if write]:
+                outcomes = self._commit_each([statements for statements, _ in writes])
+                waiting = [done for _, done in writes]
+                waiting[0].get_loop().call_soon_threadsafe(_settle, waiting, outcomes)
+
+    def _commit_each(self, writes: list[Sequence[Statement]]) -> list[int | Exception]:
+        try:
+            return [*self._commit(writes)]
+        except Exception as error:
+            if len(writes) == 1:
+                return [error]
+        # One of them is at fault, and must not take the others with it.
+        return [outcome for write in writes for outcome in self._commit_each([write])]
+
+    def _commit(self, writes: list[Sequence[Statement]]) -> list[int]:
         if self._damage:
             raise Unavailable(self._damage)
-        changed = 0
+        changed = [0] * len(writes)
         with self._plain_errors(), self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
-            for sql, parameters in statements:
-                changed = self._writer.execute(sql, parameters).rowcount
+            for position, statements in enumerate(writes):
+                for sql, parameters in statements:
+                    changed[position] = self._writer.execute(sql, parameters).rowcount
         self.problem = None
         return changed
 
@@ -160,3 +189,13 @@ class SqliteJournal:
             f"the journal {self._path} has {found}, from a newer release, and this one "
             f"reads up to {known}; upgrade, or use another state directory."
         )
+
+
+def _settle(waiting: list[asyncio.Future[int]], outcomes: list[int | Exception]) -> None:
+    for done, outcome in zip(waiting, outcomes, strict=True):
+        if done.cancelled():
+            continue
+        if isinstance(outcome, Exception):
+            done.set_exception(outcome)
+        else:
+            done.set_result(outcome)

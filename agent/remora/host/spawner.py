@@ -42,7 +42,8 @@ class Spawner:
         reply = self._replies.get(request["record"])
         if reply is None:
             reply = self._replies[request["record"]] = asyncio.get_running_loop().create_future()
-            process.stdin.write(json.dumps(request).encode() + b"\n")
+            message = json.dumps(request).encode()
+            process.stdin.write(len(message).to_bytes(4, "big") + message)
         if number := await asyncio.shield(reply):
             raise OSError(number, os.strerror(number))
 

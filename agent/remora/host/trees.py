@@ -154,7 +154,7 @@ class ShimTrees:
             if tree.running:
                 tree.stop()
             await tree.wait()
-            path.unlink(missing_ok=True)
+            await asyncio.to_thread(path.unlink, missing_ok=True)
 
     def _record(self, name: str) -> Path:
         if not name or "/" in name or name.startswith(".") or name.endswith(".draft"):

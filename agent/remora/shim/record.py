@@ -13,14 +13,19 @@ from remora.shim import procfs
 FORMAT = 1
 
 
-def claim(path: str) -> int | None:
-    """Create the record and return it open, or None if the tree was started before."""
+def start_of_this_process() -> dict[str, object]:
+    """Return what tells this process from any other that has had, or will have, its id."""
     me = procfs.process(os.getpid())
     assert me
-    draft = f"{path}.{me.pid}.draft"
+    return {"pid": me.pid, "start_ticks": me.start_ticks, "boot": procfs.boot_id()}
+
+
+def claim(path: str, start: dict[str, object]) -> int | None:
+    """Create the record and return it open, or None if the tree was started before."""
+    draft = f"{path}.{os.getpid()}.draft"
     record = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     try:
-        append(record, format=FORMAT, pid=me.pid, start_ticks=me.start_ticks, boot=procfs.boot_id())
+        append(record, format=FORMAT, **start)
         # A link is exclusive, and shows readers the whole line or no file at all.
         os.link(draft, path)
     except FileExistsError:

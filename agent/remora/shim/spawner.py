@@ -1,7 +1,8 @@
 """The process that shims are forked from, so that they share its pages and not the agent's.
 
-It reads one request per line on standard input, and exits when the agent does. For each, a line
-on standard output gives the record's path and, if there is no record, the reason.
+It keeps one spare shim forked, which reads the next request from standard input: four bytes of
+length, then JSON. For each, a line on standard output gives the record's path and, if there is
+no record, the error number. Spawner and spare exit when the agent does.
 """
 
 import gc
@@ -24,42 +25,65 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_REQUESTS)
     # A collection would write to every shared page, and a shim makes no cycles.
     gc.disable()
-    for line in sys.stdin.buffer:
-        if not line.endswith(b"\n"):
-            return
-        spec = Spec()
-        vars(spec).update(json.loads(line))
+    while True:
+        used, tell_used = os.pipe()
         try:
-            forked = os.fork() == 0
+            spare = os.fork()
         except OSError as error:
-            _reply(spec, error)
-            continue
-        if forked:
+            sys.exit(f"remora-spawner cannot fork: {error.strerror}.")
+        if spare == 0:
             try:
-                _become_shim(spec, launch_lock)
+                os.close(used)
+                _be_a_shim(tell_used, launch_lock)
             finally:
                 os._exit(0)
+        os.close(tell_used)
+        # Silence means that the agent is gone, or that the spare died with half a request.
+        if not os.read(used, 1):
+            return
+        os.close(used)
 
 
-def _become_shim(spec: Spec, launch_lock: int) -> None:
+def _be_a_shim(tell_used: int, launch_lock: int) -> None:
+    spawner = os.getppid()
     os.setsid()
+    linux.set_process_name(b"remora-spare")
+    start = record.start_of_this_process()
+    spec = Spec()
+    vars(spec).update(json.loads(_read(int.from_bytes(_read(4), "big"))))
     linux.set_process_name(b"remora-shim")
+    record_file = error = None
     try:
-        record_file = record.claim(spec.record)
-    except OSError as error:
-        _reply(spec, error)
-        return
-    _reply(spec, None)
+        record_file = record.claim(spec.record, start)
+    except OSError as refusal:
+        error = refusal.errno
+    _tell(tell_used, b"!")
+    _tell(1, json.dumps([spec.record, error]).encode() + b"\n")
+    os.close(tell_used)
     os.close(launch_lock)
     nothing = os.open(os.devnull, os.O_RDWR)
     for standard in (0, 1, 2):
         os.dup2(nothing, standard)
     if record_file is not None:
         supervise(spec, record_file)
+        # While the spawner lives so does the agent, which is syncing the exit to its journal.
+        if os.getppid() != spawner:
+            os.fdatasync(record_file)
 
 
-def _reply(spec: Spec, error: OSError | None) -> None:
+def _read(count: int) -> bytes:
+    """Read no further than asked, because the rest is the next shim's."""
+    data = b""
+    while len(data) < count:
+        more = os.read(0, count - len(data))
+        if not more:
+            raise EOFError
+        data += more
+    return data
+
+
+def _tell(pipe: int, message: bytes) -> None:
     try:
-        os.write(1, json.dumps([spec.record, error and error.errno]).encode() + b"\n")
+        os.write(pipe, message)
     except BrokenPipeError:
-        pass  # The agent has died. The next one finds the record.
+        pass  # The listener has died. The next agent finds the record.

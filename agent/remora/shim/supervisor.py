@@ -41,7 +41,6 @@ def supervise(spec: Spec, record_file: int) -> None:
     else:
         supervisor.run()
         supervisor.record_exit(record_file)
-    os.fdatasync(record_file)
 
 
 class _Supervisor:

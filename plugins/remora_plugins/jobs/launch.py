@@ -33,12 +33,19 @@ def deadline_of(job: Job) -> float | None:
     return None if seconds is None else job.start_time / 1000 + seconds
 
 
+def attempt_hold(agent: Agent, job: Job) -> Hold:
+    """Stands for the attempt's processes and its directory."""
+    return Hold(agent.plugin, job.attempt_key, "attempt")
+
+
 async def prepare(agent: Agent, job: Job, log: Path, reserved: Mapping[str, str]) -> TreeSpec:
     if job.runtime_env:
         agent.require(Packages)
-    await agent.holds.take([Hold(agent.plugin, job.attempt_key, "attempt")])
+    if not agent.holds.held(plugin=agent.plugin, owner=job.attempt_key):
+        await agent.holds.take([attempt_hold(agent, job)])
     directory = _directory(agent, job.attempt_key)
-    await _remove_directory(directory)  # A restart may have cut an earlier preparation short.
+    if directory.exists():  # A restart has cut an earlier preparation short.
+        await asyncio.to_thread(_remove, directory)
     directory.mkdir(parents=True)
 
     env = agent.child_environment() | {
@@ -69,7 +76,7 @@ async def prepare(agent: Agent, job: Job, log: Path, reserved: Mapping[str, str]
 
 async def clean_up(agent: Agent, attempt_key: str) -> None:
     await agent.trees.remove(attempt_key)
-    await _remove_directory(_directory(agent, attempt_key))
+    await asyncio.to_thread(_remove, _directory(agent, attempt_key))
 
 
 def _patched(launch: Launch, patch: object, plugin: str) -> Launch:
@@ -101,18 +108,9 @@ def _directory(agent: Agent, attempt_key: str) -> Path:
     return agent.state_dir / "work" / attempt_key
 
 
-async def _remove_directory(directory: Path) -> None:
-    try:
-        directory.rmdir()
-    except FileNotFoundError:
-        pass
-    except NotADirectoryError:
-        directory.unlink()  # The job has put a file or a link in its place.
-    except OSError:
-        await asyncio.to_thread(_remove_tree, directory)
-
-
-def _remove_tree(directory: Path) -> None:
+def _remove(directory: Path) -> None:
+    if directory.is_symlink() or not directory.is_dir():
+        return directory.unlink(missing_ok=True)  # The job may have put anything in its place.
     with contextlib.suppress(PermissionError):
         return shutil.rmtree(directory)
     # Jobs leave read-only directories behind; Go's module cache is one.

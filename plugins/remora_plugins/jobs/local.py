@@ -26,6 +26,7 @@ from remora.api import (
 )
 from remora_plugins.jobs import drivers, requests
 from remora_plugins.jobs.book import Book
+from remora_plugins.jobs.launch import attempt_hold
 from remora_plugins.jobs.pages import read_page
 from remora_plugins.jobs.queue import Queue
 from remora_plugins.jobs.run import Run
@@ -230,7 +231,8 @@ class LocalJobs:
             await cluster.claim(job)
 
     async def _store_and_begin(self, job: Job, holds: Sequence[Hold]) -> Job:
-        job = await self._book.transition(None, job, take=holds)
+        # The first attempt's hold comes along, which spares the job a write of its own.
+        job = await self._book.transition(None, job, take=[*holds, attempt_hold(self._agent, job)])
         self._begin(Run(self._agent, self._book, self._queue, job))
         return job
 

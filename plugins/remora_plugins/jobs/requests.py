@@ -61,7 +61,9 @@ def chosen_id(request: JobRequest) -> str | None:
 
 def _generated_id() -> str:
     alphabet = string.ascii_letters + string.digits
-    return "raysubmit_" + "".join(secrets.SystemRandom().choices(alphabet, k=16))
+    return "raysubmit_" + "".join(
+        alphabet[byte % len(alphabet)] for byte in secrets.token_bytes(16)
+    )
 
 
 def _check_entrypoint(entrypoint: str) -> None:
