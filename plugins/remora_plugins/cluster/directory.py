@@ -1,0 +1,143 @@
+"""The agents that the store names, and the verdict on those that are silent."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from remora.api import Agent, Conflict, Job, JobStatus, Node, NotFound, Unavailable, now_ms
+from remora_plugins.cluster import records
+from remora_plugins.cluster.peers import Peers, Silent, each, on_loopback
+from remora_plugins.cluster.report import home_cluster
+from remora_plugins.cluster.settings import ClusterSettings
+
+PEERS_AT_ONCE = 64
+_NODES_PER_READ = 200
+
+
+class Directory:
+    def __init__(self, agent: Agent, peers: Peers) -> None:
+        self._agent = agent
+        self._peers = peers
+        self._settings = agent.settings(ClusterSettings)
+        self._last_seen: dict[str, Node] = {}
+        self._missed: set[str] = set()
+        self.must_warn_of_loopback = on_loopback(agent.url)
+
+    async def get(self, agent_id: str) -> Node:
+        """Return an agent's record. During an outage, the one that we saw last will do."""
+        try:
+            found = await self._read([agent_id])
+        except Unavailable:
+            if agent_id in self._last_seen:
+                return self._last_seen[agent_id]
+            raise
+        if not found:
+            self._missed.add(agent_id)
+            raise Unavailable(
+                f"The agent {agent_id} is not registered in the store; if it is gone for good, "
+                f"run `remora nodes forget {agent_id}`."
+            )
+        return found[0]
+
+    async def others(self) -> list[Node]:
+        """Return the other agents' records, unchecked. Those that read "dead" are forgotten."""
+        keys = await self._agent.store.keys(records.AGENTS)
+        ids = sorted({key.split("/")[1] for key in keys} - {self._agent.id})
+        nodes = []
+        for start in range(0, len(ids), _NODES_PER_READ):
+            nodes += await self._read(ids[start : start + _NODES_PER_READ])
+        if any(node.state != "dead" for node in nodes):
+            self.warn_of_loopback()
+        return nodes
+
+    async def survey(self, nodes: Iterable[Node], *, trusting: bool) -> list[Node]:
+        """Find out each agent's state. With `trusting`, a recent heartbeat spares the call."""
+
+        async def check(node: Node) -> Node:
+            vouched = node.state == "alive" and not self._overdue(node)
+            if trusting and vouched and not self._peers.failed_since_heartbeat(node):
+                return node
+            try:
+                return node if node.state == "dead" else await self._peers.ping(node)
+            except Silent as silence:
+                return unreachable(node, silence)
+
+        return await self.judge(await each(check, nodes, PEERS_AT_ONCE))
+
+    async def judge(self, nodes: Sequence[Node]) -> list[Node]:
+        """Declare dead those that answer neither us nor the store, if Ray has lost their node."""
+        silent = {n.ray_node_id for n in nodes if n.state == "unreachable" and self._overdue(n)}
+        dead: set[str | None] = set()
+        if (home := home_cluster(self._agent)) and silent - {None}:
+            with contextlib.suppress(Unavailable):
+                dead = {node.id for node in await home.nodes() if not node.alive}
+        return [
+            _dead(node, "is silent, and Ray has declared its node dead")
+            if node.ray_node_id in dead and node.state == "unreachable" and self._overdue(node)
+            else node
+            for node in nodes
+        ]
+
+    async def forget(self, name: str) -> list[Node]:
+        """Give up on the silent agents that have a name or an id."""
+        named = [node for node in await self.others() if name in (node.name, node.id)]
+        if not named and name in self._missed:
+            # It has not come back since the store was replaced, and a hand-over waits for it.
+            blank = Node(
+                id=name, name=name, url="", version="", start_time=0, heartbeat_time=now_ms()
+            )
+            named = [replace(blank, state="dead")]
+        if not named and name not in (self._agent.node_name, self._agent.id):
+            raise NotFound(f"No agent is named {name[:200]!r}; see `remora nodes`.")
+        silent = [n for n in await self.survey(named, trusting=False) if n.state != "alive"]
+        if not silent:
+            raise Conflict(f"The agent on {name!r} is alive; stop it before you forget it.")
+        forgotten = [_dead(node, "was forgotten by an operator") for node in silent]
+        for node in forgotten:
+            await self._agent.store.put(records.forgotten_key(node.id), records.encode(node))
+            await self._agent.store.delete(records.agent_key(node.id))
+        return forgotten
+
+    def warn_of_loopback(self) -> None:
+        if self.must_warn_of_loopback:
+            self.must_warn_of_loopback = False
+            self._agent.log.warning(
+                "This agent is on loopback (%s) in a cluster of several nodes, so peers on other "
+                "machines cannot reach it; set --listen and --advertise-address.",
+                self._agent.url,
+            )
+
+    def _overdue(self, node: Node) -> bool:
+        return now_ms() - node.heartbeat_time > self._settings.silent_after_ms
+
+    async def _read(self, ids: Sequence[str]) -> list[Node]:
+        keys = [(records.agent_key(id), records.forgotten_key(id)) for id in ids]
+        found = await self._agent.store.get_many([key for pair in keys for key in pair])
+        either = (records.read(found, own if own in found else gone, Node) for own, gone in keys)
+        nodes = [node for node in either if node]
+        self._last_seen |= {node.id: replace(node, plugins=[], report={}) for node in nodes}
+        return nodes
+
+
+def unreachable(node: Node, silence: Silent) -> Node:
+    return replace(node, state="unreachable", state_message=str(silence))
+
+
+def as_last_known(copy: Job, owner: Node) -> Job:
+    """Return the store's copy of a silent agent's job, with what that silence means for it."""
+    if owner.state == "dead" and not copy.status.final:
+        return replace(
+            copy,
+            status=JobStatus.FAILED,
+            message=f"{owner.state_message} The job was last known to be {copy.status}.",
+            error_type="JOB_SUPERVISOR_ACTOR_DIED",
+            end_time=max(owner.heartbeat_time, copy.start_time),
+        )
+    if copy.status.final:
+        return replace(copy, message=f"{copy.message.rstrip()}\n{owner.state_message}")
+    return replace(copy, message=f"{owner.state_message} This is its job's last known status.")
+
+
+def _dead(node: Node, reason: str) -> Node:
+    return replace(node, state="dead", state_message=f"The agent on {node.name!r} {reason}.")

@@ -1,0 +1,91 @@
+"""The routes: two for operators, and those that agents call on each other."""
+
+import msgspec
+from aiohttp import web
+
+from remora.api import (
+    Agent,
+    BadRequest,
+    Cluster,
+    Conflict,
+    Job,
+    JobQuery,
+    Jobs,
+    Node,
+    NotFound,
+    RemoraError,
+    Routes,
+    read_body,
+)
+from remora_plugins.cluster.ids import Answer, Question
+from remora_plugins.cluster.service import Offer, SharedCluster
+
+table = Routes()
+
+_LARGEST_OFFER_BYTES = 4 * 1024 * 1024
+
+
+class Misdirected(RemoraError):
+    status = 421
+    code = "other_agent"
+
+
+@table.get("/remora/v1/nodes", reply=list[Node])
+async def list_nodes(agent: Agent, request: web.Request) -> list[Node]:
+    """Every agent, and whether it answers now."""
+    shared = agent.find(SharedCluster)
+    return await (shared.nodes(trusting=False) if shared else agent.require(Cluster).nodes())
+
+
+@table.delete("/remora/v1/nodes/{name}", reply=list[Node])
+async def forget_node(agent: Agent, request: web.Request) -> list[Node]:
+    """Give up on the silent agents of a name or an id. Their unfinished jobs become FAILED."""
+    name = request.match_info["name"]
+    if shared := agent.find(SharedCluster):
+        return await shared.forget(name)
+    if name in (agent.node_name, agent.id):
+        raise Conflict("This agent runs alone, and cannot forget itself.")
+    raise NotFound(f"No agent is named {name[:200]!r}; this one runs alone.")
+
+
+@table.post("/remora/v1/peers/{agent}/ping", reply=Node)
+async def peer_ping(agent: Agent, request: web.Request) -> Node:
+    """Between agents: this one's record."""
+    return _addressed(agent, request).own.current()
+
+
+@table.post("/remora/v1/peers/{agent}/job", body=Question, reply=Answer)
+async def peer_job(agent: Agent, request: web.Request) -> Answer:
+    """Between agents: the job behind a claim."""
+    return await _addressed(agent, request).answer(await read_body(request, Question))
+
+
+@table.post("/remora/v1/peers/{agent}/page", body=JobQuery, reply=list[Job])
+async def peer_page(agent: Agent, request: web.Request) -> list[Job]:
+    """Between agents: a page of this one's own jobs."""
+    _addressed(agent, request)
+    query, jobs = await read_body(request, JobQuery), agent.find(Jobs)
+    return await jobs.local_page(query) if jobs else []
+
+
+@table.post("/remora/v1/peers/{agent}/offer", body=Offer)
+async def peer_offer(agent: Agent, request: web.Request) -> None:
+    """Between agents: take over a job. A 409 is a definite refusal."""
+    _addressed(agent, request)
+    # Not `read_body`: wrapped in an offer, a job may exceed the limits that its submission met.
+    body = await request.clone(client_max_size=_LARGEST_OFFER_BYTES).read()
+    try:
+        offer = msgspec.json.decode(body, type=Offer)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadRequest(f"The request body is not an offer: {error}.") from None
+    if not (offer.job.uid.isascii() and offer.job.uid.isalnum()):
+        raise BadRequest("The offered job has a 'uid' that no agent makes.")
+    await agent.require(Jobs).take_over(offer.job, offer.holds)
+
+
+def _addressed(agent: Agent, request: web.Request) -> SharedCluster:
+    """An address outlives its agent, as when a node comes back with an empty state directory."""
+    shared = agent.find(SharedCluster)
+    if shared is None or request.match_info["agent"] != agent.id:
+        raise Misdirected("The agent that this request names does not answer here.")
+    return shared

@@ -1,0 +1,166 @@
+"""Submission ids across the cluster: whose job has one, and reserving one for a new job."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from remora.api import Agent, DuplicateId, Job, Jobs, Node, Unavailable, now_ms
+from remora_plugins.cluster import records
+from remora_plugins.cluster.directory import Directory, as_last_known, unreachable
+from remora_plugins.cluster.heartbeat import Heartbeat
+from remora_plugins.cluster.peers import Peers, Silent
+from remora_plugins.cluster.publisher import Publisher
+from remora_plugins.cluster.records import Claim, Until, encode
+
+# A generated id is claimed only when its job is published, a moment after the 200.
+_GENERATED = re.compile(r"raysubmit_[A-Za-z0-9]{16}")
+_PAUSES_FOR_PUBLISHING = (0.02, 0.1, 0.2, 0.5)
+_CLAIM_TRIES = 3
+_EVICTION_MS = 30_000
+
+
+class Question(msgspec.Struct):
+    id: str
+    uid: str
+
+
+class Answer(msgspec.Struct):
+    """`job` may be a pointer. With `arriving`, its submission is being handled right now."""
+
+    job: Job | None = None
+    arriving: bool = False
+
+
+class Ids:
+    def __init__(
+        self,
+        agent: Agent,
+        heartbeat: Heartbeat,
+        publisher: Publisher,
+        directory: Directory,
+        peers: Peers,
+    ) -> None:
+        self._agent = agent
+        self._store = agent.store
+        self._heartbeat = heartbeat
+        self._publisher = publisher
+        self._directory = directory
+        self._peers = peers
+
+    @contextlib.asynccontextmanager
+    async def claim(self, job: Job) -> AsyncIterator[None]:
+        self._publisher.arriving.add(job.uid)
+        try:
+            await self._take(job)
+            yield
+        finally:
+            self._publisher.arriving.discard(job.uid)
+
+    async def find(self, id: str) -> Job | None:
+        jobs = self._agent.find(Jobs)
+        try:
+            claim = await self._read_claim(id)
+            for pause in _PAUSES_FOR_PUBLISHING if _GENERATED.fullmatch(id) else ():
+                if claim is None and not (jobs and jobs.handed_over(id)):
+                    await asyncio.sleep(pause)
+                    claim = await self._read_claim(id)
+        except Unavailable:
+            if (pointer := jobs and jobs.handed_over(id)) and (job := await self._follow(pointer)):
+                return job
+            raise
+        if claim:
+            return (await self._trace(id, claim)).job
+        pointer = jobs.handed_over(id) if jobs else None
+        return await self._follow(pointer) if pointer else None
+
+    async def answer(self, question: Question) -> Answer:
+        """Say what became of a job that a claim gives us, and drop the claim if nothing did."""
+        if question.uid in self._publisher.arriving:
+            return Answer(arriving=True)
+        jobs = self._agent.require(Jobs)
+        job = jobs.by_uid(question.uid)
+        if job is None or job.deleted:
+            await self._publisher.drop_stale_claim(jobs, question.id)
+            return Answer()
+        return Answer(await jobs.refreshed(job) if job.owner == self._agent.id else job)
+
+    async def delete_for_dead_owner(self, job: Job) -> None:
+        # Without its cursor, an owner that does return publishes the job again.
+        await self._store.delete(records.cursor_key(job.owner))
+        await self._store.delete(records.copy_key(job.owner, job.start_time, job.uid))
+        await self._evict(job.id, job.uid)
+
+    async def _take(self, job: Job) -> None:
+        key = records.claim_key(job.id)
+        for _ in range(_CLAIM_TRIES):
+            if claim := await self._read_claim(job.id):
+                if await self._trace(job.id, claim, evicting=True) != Answer():
+                    raise DuplicateId(job.id)
+            elif await self._store.put(key, encode(Claim.of(job)), overwrite=False):
+                return
+        raise Unavailable(f"The id {job.id!r} is just being given up or taken; submit again.")
+
+    async def _read_claim(self, id: str) -> Claim | None:
+        key = records.claim_key(id)
+        found = await self._heartbeat.read_whole([key])
+        claim = records.read(found, key, Claim)
+        if claim is None and key in found:
+            raise Unavailable(f"The store's record of {id!r} is damaged, or of a newer release.")
+        return claim
+
+    async def _trace(self, id: str, claim: Claim, *, evicting: bool = False) -> Answer:
+        """Find the job behind a claim. With `evicting`, remove a claim that has outlived it."""
+        question, abandoned = Question(id, claim.uid), False
+        if claim.owner == self._agent.id:
+            answer = await self.answer(question)
+        else:
+            answer, abandoned = await self._ask(claim, question)
+        if answer.job and answer.job.owner != claim.owner:
+            answer = Answer(await self._follow(answer.job))
+            abandoned = answer.job is None
+        if abandoned and evicting:
+            await self._evict(id, claim.uid)
+        return answer
+
+    async def _follow(self, pointer: Job) -> Job | None:
+        if pointer.owner == self._agent.id:
+            return (await self.answer(Question(pointer.id, pointer.uid))).job
+        question = Question(pointer.id, pointer.uid)
+        return (await self._ask(Claim.of(pointer), question, pointer))[0].job
+
+    async def _ask(
+        self, claim: Claim, question: Question, pointer: Job | None = None
+    ) -> tuple[Answer, bool]:
+        """Return the owner's answer or else the store's, and whether a dead owner left nothing."""
+        owner = await self._directory.get(claim.owner)
+        if owner.state != "dead":
+            try:
+                return await self._peers.call(owner, "job", question, Answer), False
+            except Silent as silence:
+                [owner] = await self._directory.judge([unreachable(owner, silence)])
+        copy = await self._copy(claim, owner)
+        if copy is None and owner.state == "dead":
+            return Answer(), True
+        if (last_known := copy or pointer) is None:
+            raise Unavailable(f"{owner.state_message} It has not published this job yet.")
+        return Answer(as_last_known(last_known, owner)), False
+
+    async def _copy(self, claim: Claim, owner: Node) -> Job | None:
+        key = records.copy_key(owner.id, claim.start_time, claim.uid)
+        return records.read(await self._store.get_many([key]), key, Job)
+
+    async def _evict(self, id: str, uid: str) -> None:
+        """Remove another agent's claim. Of two who tried at once, one might remove a new claim."""
+        key, lock = records.claim_key(id), records.eviction_key(uid)
+        until = encode(Until(time=now_ms() + _EVICTION_MS))
+        if not await self._store.put(lock, until, overwrite=False):
+            held = records.read(await self._store.get_many([lock]), lock, Until)
+            if held is None or held.time > now_ms():
+                raise Unavailable(f"The id {id!r} is just being given up; try again.")
+        claim = records.read(await self._store.get_many([key]), key, Claim)
+        if claim and claim.uid == uid:
+            await self._store.delete(key)
+        await self._store.delete(lock)
