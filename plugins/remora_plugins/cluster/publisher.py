@@ -25,6 +25,7 @@ class Publisher:
         self._heartbeat = heartbeat
         self._cursor_key = records.cursor_key(agent.id)
         self._published = 0
+        self._highest = 0
         self._registrations = 0
         # Nobody else removes a live agent's claim, so this makes "read, then delete" safe.
         self._changing_claims = asyncio.Lock()
@@ -33,6 +34,7 @@ class Publisher:
 
     async def keep_publishing(self) -> None:
         jobs = self._agent.find(Jobs)
+        self._highest = max(self._highest, jobs.sequence if jobs else 0)
         while jobs:
             self._heartbeat.doubt.clear()
             try:
@@ -74,7 +76,7 @@ class Publisher:
         found = await self._store.get_many([self._cursor_key])
         cursor = records.read(found, self._cursor_key, Cursor)
         # A cursor that is ahead of the journal means that the journal is from a backup.
-        if cursor is None or cursor.sequence > jobs.sequence + _BATCH:
+        if cursor is None or cursor.sequence > self._highest:
             await self._sweep(jobs)
         elif registrations == self._registrations:
             if cursor.sequence < jobs.sequence and now_ms() - cursor.time > _SWEEP_AFTER_MS:
@@ -86,6 +88,7 @@ class Publisher:
 
     async def _write_cursor(self, sequence: int) -> bool:
         cursor = Cursor(sequence=sequence, time=now_ms())
+        self._highest = max(self._highest, sequence)
         was_missing = await self._store.put(self._cursor_key, encode(cursor))
         self._published = sequence
         return was_missing
@@ -121,7 +124,10 @@ class Publisher:
             if stale:
                 await self._store.delete(key)
         elif claim is None:
-            await self._store.put(key, ours, overwrite=False)
+            # The job's old owner may be publishing its claim at this very moment.
+            lost = not await self._store.put(key, ours, overwrite=False)
+            if lost and (claim := records.read(await self._store.get_many([key]), key, Claim)):
+                await self._publish_claim(jobs, job, claim)
         elif stale or (claim.uid, claim.owner) == (job.uid, job.handed_from):
             await self._store.put(key, ours)
         elif claim.uid != job.uid and claim.owner != self._agent.id:
