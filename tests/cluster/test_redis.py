@@ -22,7 +22,9 @@ async def store_of(agent):
     return (await agent.get("/remora/v1/status"))["store"]
 
 
-@pytest.mark.parametrize("credentials", [f":{ENCODED}", "fleet:fleet-secret"], ids=["default", "user"])
+@pytest.mark.parametrize(
+    "credentials", [f":{ENCODED}", "fleet:fleet-secret"], ids=["default", "user"]
+)
 async def test_password_in_the_address_reaches_no_log_reply_or_job(
     guarded, start_agent, credentials
 ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
@@ -39,13 +40,19 @@ class Cluster(Protocol):
     """Methods raise `Unavailable` when they need the store or a peer that does not answer."""
 
     async def nodes(self) -> list[Node]:
-        """Return every agent, this one included."""
+        """Return every agent, this one included. One with a recent heartbeat counts as alive."""
 
     async def forward(self, request: web.Request, agent_id: str) -> web.StreamResponse:
-        """Have another agent answer a request, which may be a stream or a websocket."""
+        """Have another agent answer a request, which may be a stream or a websocket.
 
-    async def claim(self, job: Job) -> None:
-        """Reserve the id that a caller chose for a new job, or raise `DuplicateId`."""
+        The request's body must not have been read.
+        """
+
+    def claim(self, job: Job) -> AbstractAsyncContextManager[None]:
+        """Reserve the id that a caller chose for a new job, or raise `DuplicateId`.
+
+        Put the job on disk within the context. If that does not happen, the id is free again.
+        """
 
     async def find(self, id: str) -> Job | None:
         """Return another agent's job: from its owner if that answers, else the store's copy."""

@@ -36,6 +36,9 @@ class Jobs(Protocol):
     def handed_over(self, id: str) -> Job | None:
         """Return the pointer to a job that was lately handed over: `owner` has it now."""
 
+    async def refreshed(self, job: Job) -> Job:
+        """Return a job of this agent's with its usage and its drivers as they are now."""
+
     async def wait(self, uid: str) -> None:
         """Return once the job is final, or is no longer this agent's."""
 

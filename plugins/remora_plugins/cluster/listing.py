@@ -69,7 +69,9 @@ class Listing:
     async def _jobs_of(self, node: Node, query: JobQuery) -> AsyncGenerator[list[Job]]:
         while node.state == "alive":
             try:
-                batch: list[Job] = await self._peers.call(node, "page", query, list[Job], patience=4)
+                batch: list[Job] = await self._peers.call(
+                    node, "page", query, list[Job], patience=4
+                )
             except Silent as silence:
                 node = unreachable(node, silence)
                 break
@@ -84,7 +86,9 @@ class Listing:
 
     async def _copies(self, agent_id: str, query: JobQuery) -> AsyncGenerator[list[Job]]:
         lowest = (query.since or 0, "")
-        highest = min(query.below or (2**62, ""), (2**62 if query.until is None else query.until, ""))
+        highest = min(
+            query.below or (2**62, ""), (2**62 if query.until is None else query.until, "")
+        )
         keys = await self._agent.store.keys(records.copies_prefix(agent_id))
         keys = sorted((k for k in keys if lowest <= records.position_of(k) < highest), reverse=True)
         for start in range(0, len(keys), _BATCH):

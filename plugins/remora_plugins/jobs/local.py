@@ -169,6 +169,9 @@ class LocalJobs:
             )
             await asyncio.shield(self._book.transition(job, tombstone))
 
+    async def refreshed(self, job: Job) -> Job:
+        return await self.with_fresh_drivers(self.current(job, measured=True))
+
     async def with_fresh_drivers(self, job: Job) -> Job:
         """Ask Ray about a job whose drivers may have changed, and keep the answer."""
         if job.status is not JobStatus.RUNNING and not job.drivers_unknown:
@@ -217,18 +220,17 @@ class LocalJobs:
         try:
             for accept_job in self._agent.implementations("accept_job"):
                 holds = [*holds, *(await accept_job(job=job) or ())]
-            if claim:
-                await self._claim(job)
-            return await asyncio.shield(self._store_and_begin(job, holds))
+            async with await self._claim(job) if claim else contextlib.nullcontext():
+                return await asyncio.shield(self._store_and_begin(job, holds))
         finally:
             self._arriving -= 1
 
-    async def _claim(self, job: Job) -> None:
+    async def _claim(self, job: Job) -> contextlib.AbstractAsyncContextManager[None]:
         home = drivers.home_cluster(self._agent)
         if home and await home.dashboard_jobs(job.id):
             raise DuplicateId(job.id)
-        if cluster := self._agent.find(Cluster):
-            await cluster.claim(job)
+        cluster = self._agent.find(Cluster)
+        return cluster.claim(job) if cluster else contextlib.nullcontext()
 
     async def _store_and_begin(self, job: Job, holds: Sequence[Hold]) -> Job:
         # The first attempt's hold comes along, which spares the job a write of its own.

@@ -62,7 +62,7 @@ async def job_record(agent: Agent, request: web.Request) -> Job | web.StreamResp
                 async with asyncio.timeout(query.wait):
                     await jobs.wait(job.uid)
             job = jobs.by_uid(job.uid) or job
-        job = await jobs.with_fresh_drivers(jobs.current(job, measured=True))
+        job = await jobs.refreshed(job)
     elif query.wait and not job.status.final:
         return await agent.require(Cluster).forward_job(request, job)
     return job if query.reveal and not from_browser(request) else job.redacted()
