@@ -101,7 +101,7 @@ class Forwarder:
 class _PeerRefused(RemoraError):
     def __init__(self, node: Node, refusal: aiohttp.WSServerHandshakeError) -> None:
         self.status = refusal.status if refusal.status >= 400 else 502
-        self.code = (refusal.headers or {}).get(ERROR_HEADER, self.code)
+        self.code = CIMultiDict(refusal.headers or ()).get(ERROR_HEADER, self.code)
         self.retry_after = Unavailable.retry_after if self.status == 503 else None
         super().__init__(f"The agent on {node.name!r} refuses this websocket ({self.code}).")
 
