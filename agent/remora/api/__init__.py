@@ -55,7 +55,17 @@ from remora.api.ray import (
 )
 from remora.api.redaction import redact_runtime_env, redact_urls
 from remora.api.routes import Route, Routes, from_browser, read_body, read_query
-from remora.api.runtime_env import Packages
+from remora.api.runtime_env import (
+    Download,
+    Fetched,
+    Package,
+    Packages,
+    RuntimeEnvField,
+    Setup,
+    Step,
+    StoredPackage,
+    UriScheme,
+)
 from remora.api.services import Jobs, LogChunk, Logs, Placement, Reservations
 from remora.api.settings import AgentSettings, Settings
 from remora.api.snapshot import Metric, Partial, Section
@@ -111,12 +121,14 @@ __all__ = [
     "Conflict",
     "Contribution",
     "DiskFull",
+    "Download",
     "DrainState",
     "Driver",
     "DriverInfo",
     "DriverLink",
     "DuplicateId",
     "Duration",
+    "Fetched",
     "Gpu",
     "Hold",
     "Holds",
@@ -140,6 +152,7 @@ __all__ = [
     "Node",
     "NotFound",
     "NotSupported",
+    "Package",
     "Packages",
     "Partial",
     "Placement",
@@ -159,8 +172,10 @@ __all__ = [
     "Resources",
     "Route",
     "Routes",
+    "RuntimeEnvField",
     "Section",
     "Settings",
+    "Setup",
     "Size",
     "Snapshot",
     "SnapshotCluster",
@@ -168,9 +183,11 @@ __all__ = [
     "SnapshotNode",
     "SnapshotRay",
     "Statement",
+    "Step",
     "Store",
     "StoreRefused",
     "StoreStatus",
+    "StoredPackage",
     "Submission",
     "TooLarge",
     "Tree",
@@ -178,6 +195,7 @@ __all__ = [
     "TreeSpec",
     "Trees",
     "Unavailable",
+    "UriScheme",
     "Usage",
     "convert",
     "format_duration",

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pluggy
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from remora.api.jobs import Job, JobEvent, JobPatch, Launch
     from remora.api.journal import Hold
     from remora.api.routes import Route
+    from remora.api.runtime_env import RuntimeEnvField, UriScheme
     from remora.api.settings import Settings
     from remora.api.snapshot import Metric, Section
     from remora.api.stores import Store
@@ -73,13 +74,13 @@ def locate_agent(address: str, token: str | None) -> str | None:
 
 
 @hookspec
-def runtime_env_fields() -> Iterable[Any]:
+def runtime_env_fields() -> Iterable[RuntimeEnvField]:
     """Return the runtime_env fields that this plugin sets up."""
     raise NotImplementedError
 
 
 @hookspec
-def uri_schemes() -> Iterable[Any]:
+def uri_schemes() -> Iterable[UriScheme]:
     """Return the URI schemes that this plugin can fetch packages from."""
     raise NotImplementedError
 

@@ -1,0 +1,142 @@
+"""Running installers and helpers, so that none outlives its job's wait or the agent."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import AsyncGenerator, Callable, Mapping
+from pathlib import Path
+
+from remora.api import Agent, Hold, JobFailure, Tree, TreeSpec, Unavailable, redact_urls
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+# A tree outlives the agent, and a helper must not. Reading the lifeline ends when its only
+# writer, the agent, dies; the shell then goes, and its shim ends the rest.
+_TETHER = '(read -r _ <"$0"; kill $$) & "$@"; code=$?; kill $!; wait $! 2>/dev/null; exit $code'
+_KEPT_CHARACTERS = 64 * 1024
+_TAIL_LINES = 15
+_TAIL_CHARACTERS = 4000
+
+
+def own_program(name: str) -> tuple[str, ...]:
+    """The command for one of `programs` that needs only the standard library."""
+    return sys.executable, "-I", "-S", "-Xutf8", str(PROGRAMS / f"{name}.py")
+
+
+class Commands:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._directory = agent.state_dir / "helpers"
+        shutil.rmtree(self._directory, ignore_errors=True)
+        self._directory.mkdir()
+        self._lifeline = self._directory / "lifeline"
+        os.mkfifo(self._lifeline)
+        self._writer = os.open(self._lifeline, os.O_RDWR)
+
+    def close(self) -> None:
+        os.close(self._writer)
+
+    async def end(self, name: str) -> None:
+        await self._agent.trees.remove(name)
+        (self._directory / name).unlink(missing_ok=True)
+
+    async def run(
+        self,
+        what: str,
+        argv: list[str],
+        env: Mapping[str, str] | None,
+        cwd: Path,
+        say: Callable[[str], None] | None,
+    ) -> str:
+        name = f"helper-{uuid.uuid4().hex}"
+        spec = TreeSpec(
+            name=name,
+            argv=["/bin/sh", "-c", _TETHER, str(self._lifeline), *argv],
+            env=self._agent.child_environment() if env is None else env,
+            directory=cwd,
+            log=self._directory / name,
+            grace_seconds=1,
+        )
+        await self._agent.holds.take([Hold(self._agent.plugin, name, "helper")])
+        try:
+            spec.log.touch()
+            tree = await self._agent.trees.start(spec)
+            output = ""
+            async with contextlib.aclosing(self._follow(tree, spec.log)) as pieces:
+                async for lines in pieces:
+                    output = (output + lines)[-_KEPT_CHARACTERS:]
+                    if say:
+                        say(lines)
+            ended = await tree.wait()
+        finally:
+            # Ended before we return, because the caller may remove what it writes to.
+            await asyncio.shield(self.end(name))
+            self._agent.spawn(release(self._agent, name))
+        if ended.code != 0:
+            tail = "\n".join(redact_urls(output).strip().splitlines()[-_TAIL_LINES:])
+            if ended.lost_log_bytes:
+                tail += "\nThe agent's disk is full."
+            cause = tail[-_TAIL_CHARACTERS:] or ended.detail or f"exit code {ended.code}."
+            raise JobFailure(f"{what} failed:" + ("\n" if "\n" in cause else " ") + cause)
+        return output
+
+    async def _follow(self, tree: Tree, log: Path) -> AsyncGenerator[str]:
+        """Yield whole lines, so that no URL is split before its credentials are hidden."""
+        changed = asyncio.Event()
+        ended = asyncio.ensure_future(tree.wait())
+        ended.add_done_callback(lambda _: changed.set())
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        rest, last_round = "", False
+        try:
+            with log.open("rb") as file, self._agent.watch(log, changed):
+                while not last_round:
+                    last_round = ended.done()
+                    changed.clear()
+                    while data := file.read(_KEPT_CHARACTERS):
+                        lines, newline, rest = (rest + decoder.decode(data)).rpartition("\n")
+                        if len(rest) > _KEPT_CHARACTERS:
+                            lines, newline, rest = lines + newline + rest, "\n", ""
+                        if newline:
+                            yield lines + newline
+                        await asyncio.sleep(0)
+                    if not last_round:
+                        await changed.wait()
+        finally:
+            ended.cancel()
+        if rest:
+            yield rest
+
+
+async def release(agent: Agent, owner: str) -> None:
+    """Release an owner's holds, however long the disk stays full."""
+    while True:
+        with contextlib.suppress(Unavailable):
+            return await agent.holds.release([owner])
+        await asyncio.sleep(1)
+
+
+class Workplace:
+    """`remora.api.Step`: a directory to work in, and someone to tell about it."""
+
+    def __init__(self, commands: Commands, directory: Path, tell: Callable[[str], None]) -> None:
+        self._commands = commands
+        self._tell = tell
+        self.directory = directory
+
+    def say(self, text: str) -> None:
+        self._tell(redact_urls(text).removesuffix("\n") + "\n")
+
+    async def run(
+        self,
+        what: str,
+        *argv: str | Path,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        quiet: bool = False,
+    ) -> str:
+        words, say = [str(word) for word in argv], None if quiet else self.say
+        return await self._commands.run(what, words, env, cwd or self.directory, say)

@@ -1,0 +1,1 @@
+"""The built-in fields of a runtime_env."""

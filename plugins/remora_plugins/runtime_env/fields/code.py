@@ -1,0 +1,69 @@
+"""`working_dir` and `py_modules`."""
+
+from collections.abc import Sequence
+
+from remora.api import (
+    Agent,
+    BadRequest,
+    Hold,
+    Job,
+    Package,
+    Packages,
+    RuntimeEnvField,
+    Setup,
+    time_limit,
+)
+from remora_plugins.runtime_env.declared import shown
+from remora_plugins.runtime_env.fields.variables import put_first
+from remora_plugins.runtime_env.sources import is_wheel
+
+
+@time_limit(None)
+async def _accept_working_dir(agent: Agent, uri: str, job: Job) -> Sequence[Hold]:
+    if is_wheel(uri):
+        raise BadRequest("The runtime_env's working_dir is a wheel; put that in py_modules.")
+    return await agent.require(Packages).accept(uri, job, "working_dir") if uri else ()
+
+
+async def _set_up_working_dir(agent: Agent, uri: str, setup: Setup) -> None:
+    setup.for_workers.pop("working_dir", None)
+    if not uri:
+        return
+    package = setup.working_dir = await setup.unpack(uri)
+    if setup.job is None:
+        return  # Ray has given the worker its own.
+    if package.digest is None:
+        setup.directory = package.directory
+    else:
+        # Not hard links, through which one job's writes would reach the next.
+        copy = ("cp", "-a", "--reflink=auto", f"{package.directory}/.", setup.directory)
+        await setup.run(f"Copying {shown(uri)}", *copy, quiet=True)
+    put_first(setup, "PYTHONPATH", setup.directory)
+    if setup.ray_address:
+        setup.for_workers["working_dir"] = await _for_workers(agent, package, setup)
+
+
+@time_limit(None)
+async def _accept_modules(agent: Agent, uris: list[str], job: Job) -> Sequence[Hold]:
+    packages = agent.require(Packages)
+    return [hold for uri in uris for hold in await packages.accept(uri, job, "py_modules entry")]
+
+
+async def _set_up_modules(agent: Agent, uris: list[str], setup: Setup) -> None:
+    setup.for_workers.pop("py_modules", None)
+    if not uris:
+        return
+    packages = [await setup.unpack(uri) for uri in dict.fromkeys(uris)]
+    put_first(setup, "PYTHONPATH", *(package.directory for package in packages))
+    if setup.ray_address:
+        setup.for_workers["py_modules"] = [await _for_workers(agent, p, setup) for p in packages]
+
+
+async def _for_workers(agent: Agent, package: Package, setup: Setup) -> str:
+    return await setup.share(package)
+
+
+FIELDS = [
+    RuntimeEnvField("working_dir", str, _accept_working_dir, _set_up_working_dir, order=20),
+    RuntimeEnvField("py_modules", list[str], _accept_modules, _set_up_modules, order=30),
+]

@@ -1,0 +1,81 @@
+"""Setting up one runtime environment, field by field."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from remora.api import Agent, Job, JobFailure, Package, RemoraError, redact_urls
+from remora_plugins.runtime_env import files
+from remora_plugins.runtime_env.builds import Builds, Fill, Listener
+from remora_plugins.runtime_env.commands import Commands, Workplace
+from remora_plugins.runtime_env.declared import Declarations, call_unhurried
+from remora_plugins.runtime_env.settings import RuntimeEnvSettings
+from remora_plugins.runtime_env.sources import Sources
+
+_KEY = re.compile(r"[a-z_]{1,20}-[0-9a-f]{64}")
+
+
+class Preparation(Workplace):
+    """`remora.api.Setup`. What it takes from the cache is held by `owner`."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        *,
+        owner: str,
+        job: Job | None,
+        ray_address: str | None,
+        directory: Path,
+        env: Mapping[str, str],
+        for_workers: Mapping[str, Any],
+        tell: Listener,
+    ) -> None:
+        super().__init__(agent.require(Commands), directory, tell)
+        self._agent = agent
+        self.owner = owner
+        self.job = job
+        self.ray_address = ray_address
+        self.env = dict(env)
+        self.for_workers = {name: value for name, value in for_workers.items() if value is not None}
+        self.working_dir: Package | None = None
+        self.delegated: dict[str, Any] = {}
+
+    async def cached(self, key: str, label: str, build: Fill) -> Path:
+        key = key if _KEY.fullmatch(key) else f"other-{files.digest_of(key)}"
+        return await self._agent.require(Builds).get(key, label, build, self.owner, self._tell)
+
+    async def unpack(self, uri: str) -> Package:
+        return await self._agent.require(Sources).unpack(uri, self, self.owner)
+
+    async def share(self, package: Package) -> str:
+        return await self._agent.require(Sources).share(package, self, self.owner)
+
+    def delegate(self, field: str, value: Any) -> None:
+        self.delegated[field] = value
+
+    async def set_up(self, runtime_env: Mapping[str, Any]) -> None:
+        """Whatever goes wrong is raised as a `JobFailure` that names the field."""
+        seconds = (runtime_env.get("config") or {}).get("setup_timeout_seconds")
+        seconds = seconds or self._agent.settings(RuntimeEnvSettings).setup_timeout
+        name = "fields"
+        try:
+            async with asyncio.timeout(None if seconds == -1 else seconds):
+                for field, value in self._agent.require(Declarations).fields(runtime_env):
+                    name = field.item.name
+                    await call_unhurried(field, field.item.set_up or _nothing, value, self)
+        except TimeoutError:
+            cause = f"It took more than {seconds:g} s (config.setup_timeout_seconds)."
+            raise _failure(name, JobFailure(cause)) from None
+        except RemoraError as error:
+            raise _failure(name, error) from None
+
+
+async def _nothing(*_: object) -> None:
+    """Called all the same, so that a field whose plugin has failed fails the job."""
+
+
+def _failure(field: str, error: RemoraError) -> JobFailure:
+    message = redact_urls(f"The runtime_env's {field} could not be set up. {error}")
+    return JobFailure(message, getattr(error, "error_type", "RUNTIME_ENV_SETUP_FAILURE"))

@@ -1,0 +1,74 @@
+"""Putting the parts together, and taking a job through them."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+from remora.api import Agent, Hold, Job, JobPatch, Launch, Packages
+from remora_plugins.runtime_env.builds import Builds
+from remora_plugins.runtime_env.cache import Cache
+from remora_plugins.runtime_env.commands import Commands, release
+from remora_plugins.runtime_env.declared import Declarations
+from remora_plugins.runtime_env.preparation import Preparation
+from remora_plugins.runtime_env.sources import Sources
+from remora_plugins.runtime_env.uploads import Uploads
+from remora_plugins.runtime_env.workers import Workers, through_launcher
+
+
+@contextlib.asynccontextmanager
+async def running(agent: Agent) -> AsyncIterator[None]:
+    cache, commands = Cache(agent), Commands(agent)
+    declared, uploads, workers = Declarations(agent), Uploads(agent, cache), Workers(agent)
+    sources, builds = Sources(agent, cache, uploads, declared), Builds(agent, cache, commands)
+    for part in (cache, commands, declared, uploads, workers, sources, builds):
+        agent.provide(type(part), part)
+    packages: Packages = sources
+    agent.provide(Packages, packages)
+
+    for owner in {hold.owner for hold in agent.holds.held(plugin=agent.plugin)}:
+        if owner.startswith(("helper-", "build-")):
+            agent.spawn(release(agent, owner))
+    agent.supervise(uploads.keep_leased)
+    agent.supervise(lambda: cache.keep_tidy(workers.release_ended))
+    agent.supervise(cache.keep_synced)
+    with contextlib.closing(commands), contextlib.closing(await workers.listen()):
+        yield
+
+
+async def accept(agent: Agent, job: Job) -> Sequence[Hold]:
+    holds: list[Hold] = []
+    for field, value in agent.require(Declarations).fields(job.runtime_env or {}):
+        if field.item.accept:
+            holds += await field.call(field.item.accept, value, job) or ()
+    return holds
+
+
+async def prepare(agent: Agent, job: Job, launch: Launch) -> JobPatch:
+    setup = Preparation(
+        agent,
+        owner=job.attempt_key,
+        job=job,
+        ray_address=job.ray_address,
+        directory=launch.directory,
+        env=launch.env,
+        for_workers=launch.worker_runtime_env,
+        tell=lambda text: _append(launch.log, text),
+    )
+    await setup.set_up(job.runtime_env or {})
+    delegating = setup.delegated and job.ray_address
+    for_workers = through_launcher(agent, setup) if delegating else setup.for_workers
+    return JobPatch(env=setup.env, directory=setup.directory, worker_runtime_env=for_workers)
+
+
+async def give_back(agent: Agent, hold: Hold) -> None:
+    """A package needs nothing: without its hold it is not renewed, and its lease runs out."""
+    if hold.kind == "helper":
+        await agent.require(Commands).end(hold.owner)
+    elif hold.kind == "cache":
+        await agent.require(Cache).released(hold.key)
+
+
+def _append(log: Path, text: str) -> None:
+    # One job's full log must not fail an install that others wait for.
+    with contextlib.suppress(OSError), log.open("ab") as file:
+        file.write(text.encode(errors="replace"))

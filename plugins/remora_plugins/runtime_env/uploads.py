@@ -1,0 +1,201 @@
+"""`gcs://` packages: in the store under leases, and as a copy here while a job holds them."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterable, Awaitable, Callable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from remora.api import (
+    Agent,
+    BadRequest,
+    Blobs,
+    Hold,
+    Job,
+    Jobs,
+    NotFound,
+    RayClusters,
+    StoredPackage,
+    Unavailable,
+)
+from remora_plugins.runtime_env import files
+from remora_plugins.runtime_env.cache import UPLOAD, Cache
+from remora_plugins.runtime_env.settings import RuntimeEnvSettings
+from remora_plugins.runtime_env.turns import Turns
+
+PREFIX = "gcs://"
+
+_NAME = re.compile(r"\w[\w.+!-]{0,199}", re.ASCII)
+_NAMED_BY_CONTENT = re.compile(r"_ray_pkg_[0-9a-f]{16,}\.[a-z.]+")
+# Renewing is also how the loss of a package is noticed, so even a long lease is renewed often.
+_LONGEST_RENEWAL_SECONDS = 10.0
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise BadRequest(
+            f"The package name {name[:80]!r} is not 1 to 200 letters, digits and '_.+!-'."
+        )
+    return name
+
+
+def named_by_content(name: str) -> bool:
+    return bool(_NAMED_BY_CONTENT.fullmatch(name))
+
+
+class Lease(NamedTuple):
+    """A job's reference to a package in the store, or in the Ray cluster at `address`."""
+
+    name: str
+    key: str
+    address: str = ""
+
+    @classmethod
+    def of(cls, hold: Hold) -> Self:
+        return cls(*hold.key.split(" "))
+
+
+class Uploads:
+    def __init__(self, agent: Agent, cache: Cache) -> None:
+        self._agent = agent
+        self._cache = cache
+        self._settings = agent.settings(RuntimeEnvSettings)
+        self._turns = Turns()
+        self._wanted = asyncio.Event()
+
+    async def put(self, name: str, content: AsyncIterable[bytes]) -> None:
+        limit = self._settings.max_package_size
+        async with self._cache.draft_archive() as archive:
+            await files.write_stream(content, archive, limit, f"The package {name}")
+            async with self._turns.take(name):
+                await self._agent.store.blobs.put(name, archive, self._settings.lease_seconds)
+                await self._cache.commit_archive(archive, UPLOAD, PREFIX + name)
+
+    async def exists(self, name: str) -> bool:
+        """Add a reference that expires. A package that a job holds is put back if it was lost."""
+        if await self._agent.store.blobs.lease(name, self._settings.lease_seconds):
+            return True
+        held = [lease for lease in self._leases() if lease.name == name and not lease.address]
+        return bool(held) and await self._renew(held[0])
+
+    async def accept(self, name: str, job: Job) -> list[Hold]:
+        """Return the holds that keep the package, as it is now, until the job ends."""
+        holds: list[Hold] = []
+
+        async def keep(key: str) -> None:
+            holds[:] = [self._cache.promise(key, job.uid), self._hold(Lease(name, key), job)]
+
+        try:
+            if not await self.exists(name):
+                raise NotFound
+            await self._copy(name, "", keep)
+        except NotFound:
+            raise BadRequest(_missing(name)) from None
+        except Unavailable:
+            # Jobs are taken through an outage of the store, if their packages are here.
+            if not (known := self._cache.source(PREFIX + name)):
+                raise
+            await keep(known[0])
+        self._wanted.set()
+        return holds
+
+    async def copy_for(self, name: str, job: Job | None, address: str | None, owner: str) -> str:
+        """Return the key of the copy that a job was accepted with, or else of a new one."""
+        for lease in self._leases(job.uid) if job else ():
+            if lease.name == name and self._cache.find(lease.key):
+                return lease.key
+        place = "" if job else self._place(address)
+        return await self._copy(name, place, lambda key: self._cache.use(key, owner))
+
+    async def share(self, name: str, key: str, job: Job) -> None:
+        """Keep a cached archive where the job's workers look for it, until the job ends."""
+        lease = Lease(name, key, self._place(job.ray_address))
+        if lease not in self._leases(job.uid):
+            await self._agent.holds.take([self._hold(lease, job)])
+            await self._cache.use(key, job.uid)
+        self._wanted.set()
+        # Renewals put it there once the cluster answers, and the job may not need it before.
+        with contextlib.suppress(Unavailable):
+            await self._renew(lease)
+
+    async def stored(self) -> list[StoredPackage]:
+        jobs = self._agent.find(Jobs)
+        holders: dict[str, set[str]] = {}
+        for hold in self._holds():
+            if jobs and (job := jobs.by_uid(hold.owner)):
+                holders.setdefault(Lease.of(hold).name, set()).add(job.id)
+        return [
+            StoredPackage(uri=PREFIX + n, size_bytes=self._size(n), jobs=sorted(holders.get(n, ())))
+            for n in sorted(await self._agent.store.blobs.names())
+        ]
+
+    async def keep_leased(self) -> None:
+        renewing: dict[Lease, asyncio.Task[None]] = {}
+        while True:
+            self._wanted.clear()
+            leases = self._leases()
+            # Each has its own task, so that a large upload lets no other lease run out.
+            renewing = {lease: task for lease, task in renewing.items() if not task.done()}
+            for lease in leases - renewing.keys():
+                renewing[lease] = self._agent.spawn(self._renew_if_possible(lease))
+            if not leases and not self._cache.expects_jobs():
+                await self._wanted.wait()
+            await asyncio.sleep(min(self._settings.lease_seconds / 4, _LONGEST_RENEWAL_SECONDS))
+
+    async def _renew_if_possible(self, lease: Lease) -> None:
+        with contextlib.suppress(Unavailable):
+            await self._renew(lease)
+
+    async def _renew(self, lease: Lease) -> bool:
+        blobs, seconds = self._blobs(lease.address), self._settings.lease_seconds
+        if await blobs.lease(lease.name, seconds):
+            return True
+        async with self._turns.take(lease.name):
+            if await blobs.lease(lease.name, seconds):
+                return True
+            if archive := self._cache.archive(lease.key):
+                await blobs.put(lease.name, archive, seconds)
+            return archive is not None
+
+    async def _copy(self, name: str, place: str, keep: Callable[[str], Awaitable[object]]) -> str:
+        async with self._turns.take(name):
+            known = self._cache.source(PREFIX + name)
+            # Any other name may have been given new content through another agent.
+            if known and (named_by_content(name) or not self._agent.store.shared):
+                await keep(known[0])
+                if self._cache.find(known[0]):
+                    return known[0]
+            async with self._cache.draft_archive() as archive:
+                if not await self._blobs(place).fetch(name, archive):
+                    raise NotFound(_missing(name))
+                return await self._cache.commit_archive(archive, UPLOAD, PREFIX + name, keep=keep)
+
+    def _place(self, address: str | None) -> str:
+        clusters = self._agent.find(RayClusters)
+        is_store = clusters and clusters.home and clusters.home.address == address
+        return "" if is_store else address or ""
+
+    def _blobs(self, place: str) -> Blobs:
+        return (
+            self._agent.require(RayClusters).at(place).blobs if place else self._agent.store.blobs
+        )
+
+    def _size(self, name: str) -> int | None:
+        known = self._cache.source(PREFIX + name)
+        archive: Path | None = self._cache.archive(known[0]) if known else None
+        return archive.stat().st_size if archive else None
+
+    def _hold(self, lease: Lease, job: Job) -> Hold:
+        return Hold(self._agent.plugin, job.uid, "package", " ".join(lease))
+
+    def _holds(self, owner: str | None = None) -> list[Hold]:
+        held = self._agent.holds.held(plugin=self._agent.plugin, owner=owner)
+        return [hold for hold in held if hold.kind == "package"]
+
+    def _leases(self, owner: str | None = None) -> set[Lease]:
+        return {Lease.of(hold) for hold in self._holds(owner)}
+
+
+def _missing(name: str) -> str:
+    return f"The package {PREFIX}{name} does not exist, or has expired; upload it again."

@@ -1,0 +1,175 @@
+"""Giving Ray's workers what minimal Ray cannot set up, through the agent of their own node.
+
+A job's workers get programs/launcher.py as their `py_executable`. It finds the agent on a local
+socket, has it set up the delegated fields, and then becomes the real worker.
+"""
+
+import asyncio
+import base64
+import contextlib
+import fcntl
+import os
+import shlex
+import socket
+import struct
+import uuid
+import zlib
+from typing import Any
+
+import msgspec
+
+from remora.api import Agent, RayClusters, RemoraError
+from remora_plugins.runtime_env.commands import PROGRAMS
+from remora_plugins.runtime_env.preparation import Preparation
+
+# The first argument is Ray's worker script, whose path shows where Ray's interpreter is.
+_FIND_PYTHON = (
+    'for python in "${1%/lib*/python*}/bin/python" "$0" python3 python; do '
+    'command -v "$python" >/dev/null && break; done; exec "$python" -c "'
+    "import base64, os, zlib; "
+    "exec(zlib.decompress(base64.b64decode(os.environ['REMORA_LAUNCHER'])))"
+    '" "$@"'
+)
+_MAX_REQUEST_BYTES = 4 * 1024 * 1024
+# The raylet kills a worker that takes a minute to start, and starts another, which carries on.
+_WAIT_FOR_SUCCESSOR_SECONDS = 10
+
+
+class Order(msgspec.Struct, frozen=True, kw_only=True):
+    """What a job's agent asks of the agent on each worker's node."""
+
+    format: int = 1
+    agent_id: str
+    ray_address: str | None
+    runtime_env: dict[str, Any]
+    variables: list[str]
+    py_executable: str | None
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    order: Order
+    node_id: str
+    env: dict[str, str]
+    insist: bool
+    """No agent has claimed the worker's node, so any on this machine will do."""
+
+
+def through_launcher(agent: Agent, setup: Preparation) -> dict[str, Any]:
+    """Return the workers' runtime_env, changed to have the delegated fields set up."""
+    for_workers = setup.for_workers
+    variables = for_workers.get("env_vars", {})
+    order = Order(
+        agent_id=agent.id,
+        ray_address=setup.ray_address,
+        runtime_env={**setup.delegated, "config": for_workers.get("config")},
+        variables=list(variables),
+        py_executable=for_workers.get("py_executable"),
+    )
+    # In variables, which Ray hides from its logs, and encoded, so that Ray expands nothing.
+    ours = {
+        "REMORA_LAUNCHER": _encode((PROGRAMS / "launcher.py").read_bytes()),
+        "REMORA_LAUNCHER_ORDER": _encode(msgspec.json.encode(order)),
+    }
+    command = shlex.join(["sh", "-c", _FIND_PYTHON, str(agent.ray_python)])
+    return {**for_workers, "env_vars": variables | ours, "py_executable": command}
+
+
+def _encode(data: bytes) -> str:
+    return base64.b64encode(zlib.compress(data)).decode()
+
+
+class Workers:
+    """A worker keeps a lock on a file for life, which tells even a later agent that it runs."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._locks = agent.state_dir / "workers"
+        self._locks.mkdir(exist_ok=True)
+        self._starting: set[str] = set()
+
+    async def listen(self) -> asyncio.Server:
+        def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self._agent.spawn(self._serve(reader, writer))
+
+        name = f"\0remora-workers/{self._agent.id}/{uuid.uuid4().hex[:8]}"
+        return await asyncio.start_unix_server(connected, name, limit=_MAX_REQUEST_BYTES)
+
+    async def release_ended(self) -> None:
+        owners = [name for name in os.listdir(self._locks) if name not in self._starting]
+        if ended := [owner for owner in owners if not self._is_locked(owner)]:
+            await self._agent.holds.release(ended)
+            for owner in ended:
+                (self._locks / owner).unlink(missing_ok=True)
+
+    def _is_locked(self, owner: str) -> bool:
+        with (self._locks / owner).open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        def send(**message: object) -> None:
+            if not writer.is_closing():
+                writer.write(msgspec.json.encode(message) + b"\n")
+
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            # This socket has no file to guard it, and setting up runs code as our user.
+            peer = writer.get_extra_info("socket").getsockopt(
+                socket.SOL_SOCKET, socket.SO_PEERCRED, 12
+            )
+            if struct.unpack("iII", peer)[1] != os.geteuid():
+                return None
+            try:
+                request = msgspec.json.decode(await reader.readline(), type=Request)
+            except (msgspec.DecodeError, ValueError):
+                return None
+            if not await self._is_ours(request):
+                return send(declined=True)
+            owner = f"worker-{uuid.uuid4().hex}"
+            self._starting.add(owner)
+            answer = self._agent.spawn(self._answer(request, owner, send))
+            try:
+                # The launcher hangs up once it has the lock.
+                with contextlib.suppress(ConnectionError):
+                    await reader.read(1)
+                await asyncio.wait([answer], timeout=_WAIT_FOR_SUCCESSOR_SECONDS)
+            finally:
+                answer.cancel()
+                await asyncio.wait([answer])
+                self._starting.discard(owner)
+
+    async def _is_ours(self, request: Request) -> bool:
+        clusters = self._agent.find(RayClusters)
+        home = clusters.home if clusters else None
+        if request.insist:
+            return home is not None or request.order.agent_id == self._agent.id
+        with contextlib.suppress(RemoraError):
+            node = await home.local_node() if home else None
+            return node is not None and node.id == request.node_id
+        return False
+
+    async def _answer(self, request: Request, owner: str, send: Any) -> None:
+        order, lock = request.order, self._locks / owner
+        before = self._agent.child_environment() | {
+            name: request.env[name] for name in ("PATH", *order.variables) if name in request.env
+        }
+        setup = Preparation(
+            self._agent,
+            owner=owner,
+            job=None,
+            ray_address=order.ray_address,
+            directory=self._locks,
+            env=before,
+            for_workers={},
+            tell=lambda text: send(say=text),
+        )
+        try:
+            lock.touch()
+            await setup.set_up(order.runtime_env)
+        except (RemoraError, OSError) as error:
+            send(error=f"On the node {self._agent.node_name}: {error}")
+        else:
+            changed = {name: text for name, text in setup.env.items() if before.get(name) != text}
+            send(env=changed, lock=str(lock))
