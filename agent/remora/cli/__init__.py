@@ -16,6 +16,7 @@ _BUILT_IN = {
     "drain": "remora.cli.node:drain",
     "job": "remora.cli.job:job",
     "nodes": "remora.cli.node:nodes",
+    "plugin": "remora.cli.plugin:plugin",
     "service": "remora.cli.service:service",
     "status": "remora.cli.node:status",
 }
@@ -50,20 +51,22 @@ class _Commands(click.Group):
     def _load_plugins(self, ctx: click.Context, until: str = "") -> None:
         from remora.cli.plugin_commands import plugin_commands
 
-        problems: list[str] = []
-        holders = dict.fromkeys(_BUILT_IN, "Remora itself")
-        for plugin, command in plugin_commands(problems, likely=until):
-            name = str(command.name)
-            if name in holders:
-                problems.append(
-                    f"The command {name!r} of the plugin {plugin!r} is taken by {holders[name]}."
-                )
-                continue
-            holders[name], self.commands[name] = f"the plugin {plugin!r}", command
-            if name == until:
+        problems: dict[str, str] = {}
+        for command in plugin_commands(_BUILT_IN, problems, likely=until):
+            self.add_command(command)
+            if command.name == until:
                 return
-        for problem in () if ctx.resilient_parsing else problems:
-            print_notice(f"remora: {problem}")
+        for plugin, problem in () if ctx.resilient_parsing else problems.items():
+            print_notice(f"remora: The plugin {plugin!r} {problem}")
+
+
+def command_problems() -> dict[str, str]:
+    """Return why a plugin's commands are missing, by plugin."""
+    from remora.cli.plugin_commands import plugin_commands
+
+    problems: dict[str, str] = {}
+    list(plugin_commands(_BUILT_IN, problems))
+    return problems
 
 
 @click.group("remora", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -22,6 +22,7 @@ from remora.api import (
     print_notice,
     print_table,
 )
+from remora.cli import command_problems
 
 _DRAIN = "/remora/v1/drain"
 _NODES = "/remora/v1/nodes"
@@ -52,6 +53,16 @@ def status(client: Client, as_json: bool) -> None:
         for plugin in agent.plugins
     ]
     print_table(["PLUGIN", "STATE", "FROM", "LAST ERROR"], rows, cut=False)
+    _warn_about_commands(agent)
+
+
+def _warn_about_commands(agent: AgentStatus) -> None:
+    """Commands load here and not in the agent. That is slow, and ours need no checking."""
+    running = (plugin for plugin in agent.plugins if plugin.state == "running")
+    if others := {plugin.name for plugin in running if plugin.distribution != "remora-agent"}:
+        for name, problem in command_problems().items():
+            if name in others:
+                print_notice(f"In this CLI, the plugin {name!r} {problem}")
 
 
 def _agent_fields(agent: AgentStatus) -> dict[str, object]:

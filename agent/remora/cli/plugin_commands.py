@@ -1,6 +1,6 @@
 """The subcommands that plugins bring. One plugin's fault costs only its own commands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.metadata import EntryPoint
 
 import click
@@ -9,19 +9,28 @@ from remora.api import PluginError
 from remora.discovery import ask_plugin, describe, likeliest_first
 
 
-def plugin_commands(problems: list[str], likely: str = "") -> Iterator[tuple[str, click.Command]]:
-    """Yield each plugin's name with each of its commands, and note why any plugin has none.
+def plugin_commands(
+    reserved: Iterable[str], problems: dict[str, str], likely: str = ""
+) -> Iterator[click.Command]:
+    """Yield the plugins' commands, and note by plugin why any is left out.
 
     Plugins load only as they are reached. One of ours named `likely` goes first, because it
     probably has the command of that name, and ours do not clash with each other.
     """
+    holders = dict.fromkeys(reserved, "Remora itself")
     for entry in likeliest_first(likely):
         try:
             commands = _commands_of(entry)
         except (Exception, SystemExit) as error:
-            problems.append(f"The plugin {entry.name!r} did not load: {describe(error)}")
-        else:
-            yield from ((entry.name, command) for command in commands)
+            problems[entry.name] = f"did not load: {describe(error)}"
+            continue
+        for command in commands:
+            name = str(command.name)
+            if holder := holders.get(name):
+                problems[entry.name] = f"has the command {name!r}, which is taken by {holder}."
+            else:
+                holders[name] = f"the plugin {entry.name!r}"
+                yield command
 
 
 def _commands_of(entry: EntryPoint) -> list[click.Command]:

@@ -37,6 +37,7 @@ class Plugin:
         self.log = logging.getLogger(f"remora.{name}")
         self.state: Literal["running", "failed", "disabled"] = "running"
         self.settings = Settings()
+        self.hooks: set[str] = set()
         self.declared: dict[str, list[Any]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._calls: set[asyncio.Task[Any]] = set()  # The loop holds tasks only weakly.

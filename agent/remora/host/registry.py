@@ -21,9 +21,11 @@ from remora.host.plugin import Plugin
 
 
 class Registry:
-    def __init__(self, config: Config, own_routes: list[Route]) -> None:
+    def __init__(self, config: Config, own_routes: list[Route], *, strict: bool = True) -> None:
+        """A plugin's bad setting is raised, or without `strict` only fails that plugin."""
         self.plugins: dict[str, Plugin] = {}
         self._config = config
+        self._strict = strict
         self._manager = pluggy.PluginManager("remora")
         self._manager.add_hookspecs(hookspecs)
         self._taken = {contracts.identity("routes", route): "the agent" for route in own_routes}
@@ -60,9 +62,9 @@ class Registry:
         else:
             try:
                 self._load(plugin, entry)
-            except ConfigError:
-                raise
             except BaseException as error:
+                if isinstance(error, ConfigError) and self._strict:
+                    raise
                 plugin.declared.clear()
                 plugin.fail(f"it did not load: {describe(error)}", error)
 
@@ -85,6 +87,7 @@ class Registry:
         settings_type: object = Settings
         for hook, implementation in self._register(plugin, import_plugin(entry)):
             contracts.check_implementation(hook, implementation)
+            plugin.hooks.add(hook)
             if hook in contracts.DECLARATIONS:
                 items = contracts.declared_items(hook, implementation.function())
                 plugin.declared.setdefault(hook, []).extend(items)

@@ -44,6 +44,7 @@ class AgentProcess:
     `flags`, `config` (TOML) and `env` may be changed between `kill` and `start`. In `env`, None
     removes a variable. `prefix` is a command to run the agent under. `plugins` adds plugins that
     need not be installed, by name: a module that the test can import, or the `Path` of one.
+    `python` is the interpreter of another environment that has Remora.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class AgentProcess:
         token: str | None = None,
         prefix: Sequence[str] = (),
         plugins: Mapping[str, str | Path] | None = None,
+        python: str | Path = sys.executable,
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = directory
@@ -64,6 +66,7 @@ class AgentProcess:
         self.token = token or secrets.token_hex(16)
         self.env = dict(env or {})
         self.prefix = prefix
+        self.python = python
         self._plugin_path = expose(plugins, directory / "test-plugins") if plugins else []
         self.url = ""
         self.process: subprocess.Popen[bytes] | None = None
@@ -101,7 +104,7 @@ class AgentProcess:
         """Start the process without waiting for it. A restart keeps the port."""
         config = self.directory / "agent.toml"
         config.write_text(self.config)
-        command = [*self.prefix, sys.executable, "-m", "remora", "agent", "--listen", self._listen]
+        command = [*self.prefix, self.python, "-m", "remora", "agent", "--listen", self._listen]
         with self._output.open("wb") as output:
             self.process = subprocess.Popen(
                 [*command, "--state-dir", self.state_dir, "--config", config, *self.flags],
@@ -216,7 +219,7 @@ class AgentProcess:
         """Run a `remora` client command against this agent."""
         return await asyncio.to_thread(
             subprocess.run,
-            [sys.executable, "-m", "remora", *arguments],
+            [self.python, "-m", "remora", *arguments],
             env=self.environment() | {"REMORA_ADDRESS": self.url},
             cwd=cwd or self.directory,
             stdin=subprocess.DEVNULL,
