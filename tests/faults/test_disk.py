@@ -1,0 +1,121 @@
+"""A full disk, a damaged journal, and one from a newer release."""
+
+import contextlib
+import signal
+import sqlite3
+import subprocess
+
+import pytest
+
+from remora.testing import eventually
+from support.jobs import wait_for_message, wait_for_output
+from support.processes import until_exists
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk]).returncode:
+        pytest.skip("mounting a tmpfs is not allowed here")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill(disk):
+    with open(disk / "filler", "ab", buffering=0) as filler, contextlib.suppress(OSError):
+        while True:
+            filler.write(bytes(4096))
+
+
+async def test_a_full_disk_is_refused_clearly_and_nothing_is_lost(start_agent, small_disk, tmp_path):
+    agent = await start_agent("--state-dir", str(small_disk / "state"))
+    agent.state_dir = small_disk / "state"
+    chatty = await agent.submit(f"echo ready; {until_exists(tmp_path / 'go')}; seq 300000; exit 7")
+    endless = await agent.submit("echo ready; sleep 999")
+    for id in (chatty, endless):
+        await wait_for_output(agent, id, "ready")
+        await agent.wait_until(id, "RUNNING")
+    fill(small_disk)
+
+    refused = await agent.request("POST", "/api/jobs/", json={"entrypoint": "true"})
+    assert (refused.status, "is full" in refused.text) == (507, True)
+    assert "is full" in (await agent.request("GET", "/api/healthz")).text
+    (tmp_path / "go").touch()
+    assert await agent.stop(endless)
+    for id in (chatty, endless):
+        await wait_for_message(agent, id, "cannot be recorded yet")
+
+    (small_disk / "filler").unlink()
+
+    failed = await agent.wait_until(chatty, "FAILED")
+    assert (failed["driver_exit_code"], "could not be written" in failed["message"]) == (7, True)
+    await agent.wait_until(endless, "STOPPED")
+    assert await agent.run("echo room") == "room\n"
+    assert len(await agent.get("/api/jobs/")) == 3
+    with contextlib.closing(sqlite3.connect(agent.state_dir / "journal.sqlite")) as journal:
+        assert journal.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+async def test_an_agent_that_restarts_on_a_full_disk_serves_and_then_heals(start_agent, small_disk):
+    agent = await start_agent("--state-dir", str(small_disk / "state"))
+    agent.state_dir = small_disk / "state"
+    await agent.run("echo kept", submission_id="old")
+    await agent.kill()
+    fill(small_disk)
+
+    await agent.start()
+
+    assert await agent.logs("old") == "kept\n"
+    await agent.request("POST", "/api/jobs/", json={"entrypoint": "true"})
+    (small_disk / "filler").unlink()
+
+    async def healthy():
+        return (await agent.request("GET", "/api/healthz")).status == 200
+
+    await eventually(healthy)
+    assert await agent.run("echo room") == "room\n"
+
+
+def overwrite(offset):
+    def damage(journal):
+        with journal.open("r+b") as file:
+            file.seek(offset)
+            file.write(b"garbage!" * 2048)
+
+    return damage
+
+
+def run_sql(sql):
+    def change(journal):
+        with contextlib.closing(sqlite3.connect(journal)) as connection:
+            connection.executescript(sql)
+
+    return change
+
+
+async def test_a_journal_that_cannot_be_used_is_reported_and_left_alone(agent):
+    await agent.run("true", submission_id="kept")
+    await agent.kill(signal.SIGTERM)
+    journal = agent.state_dir / "journal.sqlite"
+    sound = journal.read_bytes()
+
+    for spoil, cause in [
+        (overwrite(0), "is damaged"),
+        (overwrite(3 * 4096), "is damaged"),
+        (lambda file: file.write_bytes(b""), "is damaged"),
+        (lambda file: file.write_bytes(sound[:10_000]), "is damaged"),
+        (run_sql("PRAGMA user_version = 2"), "newer release"),
+        (run_sql("UPDATE migrations SET applied = 99 WHERE owner = 'jobs'"), "newer release"),
+    ]:
+        spoil(journal)
+        spoilt = journal.read_bytes()
+        agent.launch()
+        assert await agent.exited() == 1
+        [line] = agent.output.splitlines()
+        assert cause in line
+        assert journal.read_bytes() == spoilt
+        journal.write_bytes(sound)
+
+    await agent.start()
+    assert (await agent.job("kept"))["status"] == "SUCCEEDED"
