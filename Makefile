@@ -40,3 +40,8 @@ wheelhouse: .venv/installed-dev
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+# The long fault run. For another: make soak ARGS='--seed 2 --store gcs'
+.PHONY: soak
+soak: rays
+	PYTHONPATH=tests tests/isolated $(BIN)/python -m soak $(ARGS)

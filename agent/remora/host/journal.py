@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import queue
+import shutil
 import sqlite3
 import threading
 import time
@@ -22,6 +23,8 @@ _Write = tuple[Sequence[Statement], asyncio.Future[int]]
 FORMAT = 1
 # Start-up must not grow with history, so a large journal is checked only this long.
 _CHECK_SECONDS = 0.05
+_RECHECK_SECONDS = 1.0
+_ENOUGH_ROOM_BYTES = 2**20
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 _PASSING = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN)
@@ -124,7 +127,11 @@ class SqliteJournal:
         """Whatever has queued up during one sync shares the next."""
         closing = False
         while not closing:
-            queued = [self._writes.get()]
+            try:
+                queued = [self._writes.get(timeout=_RECHECK_SECONDS if self.problem else None)]
+            except queue.Empty:
+                self._recheck()
+                continue
             while not self._writes.empty():
                 queued.append(self._writes.get())
             closing = None in queued
@@ -132,6 +139,12 @@ class SqliteJournal:
                 outcomes = self._commit_each([statements for statements, _ in writes])
                 waiting = [done for _, done in writes]
                 waiting[0].get_loop().call_soon_threadsafe(_settle, waiting, outcomes)
+
+    def _recheck(self) -> None:
+        """Clear a problem that has passed: nobody sends work to an agent that reports one."""
+        with contextlib.suppress(OSError):
+            if shutil.disk_usage(self._path.parent).free > _ENOUGH_ROOM_BYTES:
+                self._commit_each([[(f"PRAGMA user_version = {FORMAT}", ())]])
 
     def _commit_each(self, writes: list[Sequence[Statement]]) -> list[int | Exception]:
         try:
