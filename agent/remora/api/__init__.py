@@ -78,6 +78,7 @@ from remora.api.snapshot_views import (
     SnapshotJobs,
     SnapshotNode,
     SnapshotRay,
+    StreamEvent,
     Submission,
 )
 from remora.api.status import AgentStatus, PluginStatus, StoreStatus
@@ -188,6 +189,7 @@ __all__ = [
     "StoreRefused",
     "StoreStatus",
     "StoredPackage",
+    "StreamEvent",
     "Submission",
     "TooLarge",
     "Tree",

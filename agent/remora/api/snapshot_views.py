@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from remora.api.jobs import JobStatus
+from remora.api.jobs import JobEvent, JobStatus
 from remora.api.ray import RayActor, RayNode, RayPlacementGroup
 from remora.api.status import PluginStatus, StoreStatus
 
@@ -136,3 +136,17 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     serve: Any = None
     packages: Any = None
     plugins: dict[str, Any] = {}
+
+
+class StreamEvent(msgspec.Struct, frozen=True, kw_only=True):
+    """One event of the stream. To resume after it, give its `id` to the same agent.
+
+    After "reset", which has a `reason`, take a new snapshot. "missing" has the `nodes` whose
+    events do not arrive for now, and comes again with none once they all do.
+    """
+
+    id: str
+    kind: Literal["ready", "job", "reset", "missing"]
+    job: JobEvent | None = None
+    reason: str | None = None
+    nodes: dict[str, str] = {}

@@ -18,6 +18,7 @@ _BUILT_IN = {
     "nodes": "remora.cli.node:nodes",
     "plugin": "remora.cli.plugin:plugin",
     "service": "remora.cli.service:service",
+    "snapshot": "remora.cli.snapshot:snapshot",
     "status": "remora.cli.node:status",
 }
 

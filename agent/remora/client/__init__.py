@@ -18,8 +18,12 @@ from remora.api import (
     JobRequest,
     NotFound,
     RemoraError,
+    Snapshot,
+    StreamEvent,
+    Unavailable,
 )
 from remora.client.address import agent_url
+from remora.client.events import follow_events
 from remora.client.outages import Outages
 from remora.client.transport import Reply, Transport
 
@@ -221,6 +225,15 @@ class Client:
                         offset += len(chunk)
                         yield chunk
                 return
+
+    def snapshot(self, *sections: str, limit: int | None = None) -> Snapshot:
+        """Return the whole cluster, or some sections of it, with at most `limit` items a list."""
+        query = {"sections": sections, "limit": limit}
+        return self.get("/remora/v1/snapshot", Snapshot, query=query)
+
+    def events(self, after: str | None = None) -> Iterator[StreamEvent]:
+        """Yield every node's job transitions for ever, from now or from an event's `id`."""
+        return follow_events(self, self._outages(), after)
 
     def _outages(self, give_up: float = float("inf")) -> Outages:
         return Outages(self._transport, self.patience, self.notify, give_up)

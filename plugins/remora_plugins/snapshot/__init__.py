@@ -14,7 +14,8 @@ from remora.api import (
     SnapshotNode,
     hookimpl,
 )
-from remora_plugins.snapshot import jobs, nodes, own_routes, ray
+from remora_plugins.snapshot import activity, jobs, nodes, old_shape, own_routes, ray
+from remora_plugins.snapshot.agents import Agents
 from remora_plugins.snapshot.settings import SnapshotSettings
 from remora_plugins.snapshot.sources import Sources
 
@@ -28,12 +29,12 @@ def settings_type() -> type[Settings]:
 
 @hookimpl
 def routes() -> Iterable[Route]:
-    return [*own_routes.table]
+    return [*own_routes.table, *old_shape.table, *activity.table]
 
 
 @hookimpl
 def snapshot_sections() -> Iterable[Section]:
-    node_timestamps = ("heartbeat_time", "last_error_time", "state_message")
+    node_timestamps = ("heartbeat_time", "last_error_time")
     return [
         Section("cluster", ray.collect_cluster, SnapshotCluster),
         Section("nodes", nodes.collect_nodes, list[SnapshotNode], node_timestamps),
@@ -46,4 +47,5 @@ def snapshot_sections() -> Iterable[Section]:
 @hookimpl
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
     agent.provide(Sources, Sources(agent))
+    agent.provide(Agents, Agents(agent))
     yield

@@ -11,12 +11,14 @@ _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-@dataclass(frozen=True)
+@dataclass
 class Encoded:
     json: bytes
     digest: bytes
     cut: tuple[str, ...]
     """The keys of the lists that were cut; the empty key if the value itself was."""
+    timestamps: Collection[str]
+    _last_shortened: "tuple[int, Encoded] | None" = None
 
     @classmethod
     def of(cls, json: bytes, limit: int, timestamps: Collection[str]) -> Self:
@@ -24,7 +26,20 @@ class Encoded:
         essence = json
         if timestamps:
             essence = msgspec.json.encode(_without(timestamps, msgspec.json.decode(json)))
-        return cls(json, hashlib.sha1(essence, usedforsecurity=False).digest(), cut)
+        return cls(json, hashlib.sha1(essence, usedforsecurity=False).digest(), cut, timestamps)
+
+    def shortened(self, limit: int) -> "Encoded":
+        if self._last_shortened is None or self._last_shortened[0] != limit:
+            self._last_shortened = limit, Encoded.of(self.json, limit, self.timestamps)
+        return self._last_shortened[1]
+
+
+def encode(value: object) -> bytes:
+    """Keys are sorted, because the GCS gives its maps in a new order each time."""
+    try:
+        return msgspec.json.encode(value, order="deterministic")
+    except TypeError:
+        return msgspec.json.encode(value)  # Keys that are numbers can be encoded, but not sorted.
 
 
 def _shorten(json: bytes, limit: int) -> tuple[bytes, tuple[str, ...]]:
@@ -38,7 +53,7 @@ def _shorten(json: bytes, limit: int) -> tuple[bytes, tuple[str, ...]]:
 
 def _first_items(value: msgspec.Raw, limit: int) -> list[msgspec.Raw] | None:
     """Return the start of a list that is too long, and None for anything else."""
-    items = _split_list(value) if memoryview(value)[:1] == b"[" else []
+    items = _split_list(value) if memoryview(value)[0] == ord("[") else []
     return items[:limit] if len(items) > limit else None
 
 

@@ -3,10 +3,10 @@
 import asyncio
 
 import msgspec
+from msgspec.structs import replace
 
 from remora.api import (
     Agent,
-    Cluster,
     Implementation,
     Jobs,
     Machine,
@@ -15,32 +15,30 @@ from remora.api import (
     SnapshotNode,
     now_ms,
 )
+from remora_plugins.snapshot.agents import Agents, silent
 from remora_plugins.snapshot.parts import Parts
 
 
 async def collect_nodes(agent: Agent) -> Partial:
     parts = Parts(agent)
-    own, others = await asyncio.gather(_this_node(agent, parts), other_nodes(agent, parts, "peers"))
-    for node in others:
-        if node.state == "unreachable":
-            parts.stale[node.name] = f"The agent on {node.name} does not answer."
-    nodes = sorted([own, *others], key=lambda node: (node.name, node.id))
-    return parts.around([_view(node) for node in nodes])
-
-
-async def other_nodes(agent: Agent, parts: Parts, part: str) -> list[Node]:
-    if agent.store.shared:
-        async with parts.optional(part):
-            return [node for node in await agent.require(Cluster).nodes() if node.id != agent.id]
-    return []
+    own, listed = await asyncio.gather(
+        _this_node(agent, parts), parts.latest("peers", agent.require(Agents).nodes)
+    )
+    nodes = {node.id: node for node in listed or ()}
+    nodes[own.id] = replace(own, ray_node_id=nodes.get(own.id, own).ray_node_id)
+    parts.stale |= silent(listed or [])
+    return parts.around(sorted(map(_view, nodes.values()), key=lambda node: (node.name, node.id)))
 
 
 async def _this_node(agent: Agent, parts: Parts) -> Node:
     report = {}
 
     async def ask(hook: Implementation) -> None:
-        async with parts.optional(f"reports.{hook.plugin}"):
-            report[hook.plugin] = await hook()
+        async with parts.optional(part := f"reports.{hook.plugin}"):
+            try:
+                report[hook.plugin] = msgspec.json.decode(msgspec.json.encode(await hook()))
+            except (TypeError, ValueError, RecursionError) as error:
+                parts.missing[part] = f"It is not JSON: {error}."
 
     await asyncio.gather(*map(ask, agent.implementations("node_report")))
     status, jobs = agent.status(), agent.find(Jobs)
@@ -60,7 +58,7 @@ async def _this_node(agent: Agent, parts: Parts) -> Node:
 def _view(node: Node) -> SnapshotNode:
     reports = dict(node.report)
     try:
-        machine = msgspec.convert(reports.pop("machine", None), Machine, from_attributes=True)
+        machine = msgspec.convert(reports.pop("machine", None), Machine)
     except msgspec.ValidationError:
         machine = None  # Its plugin is off, or of a release that we cannot read.
     return SnapshotNode(

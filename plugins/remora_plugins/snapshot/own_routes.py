@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Routes, Snapshot, now_ms, read_query, time_limit
+from remora_plugins.snapshot.schema import json_schema
 from remora_plugins.snapshot.settings import Limit, SnapshotSettings
 from remora_plugins.snapshot.source import Reading
 from remora_plugins.snapshot.sources import PLUGINS, Sources
@@ -44,11 +46,17 @@ async def snapshot(agent: Agent, request: web.Request) -> web.StreamResponse:
     response.content_length = sum(map(len, pieces))
     await response.prepare(request)
     # In slices, because whatever a slow consumer has not yet taken is copied for it.
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(0, len(piece), _WRITE_BYTES):
             await response.write(piece[start : start + _WRITE_BYTES])
     await response.write_eof()
     return response
+
+
+@table.get("/remora/v1/snapshot/schema.json", reply=dict[str, Any])
+async def snapshot_schema(agent: Agent, request: web.Request) -> dict[str, Any]:
+    """The snapshot's JSON Schema, with the sections of the plugins that are installed here."""
+    return json_schema(agent.require(Sources))
 
 
 def _problems(readings: Mapping[str, Reading], limit: int) -> dict[str, dict[str, str]]:

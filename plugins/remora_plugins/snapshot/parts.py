@@ -3,18 +3,21 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from typing import TypeVar
 
 from remora.api import Agent, Partial, RemoraError
 from remora_plugins.snapshot.settings import SnapshotSettings
+from remora_plugins.snapshot.shared import Shared, too_slow
+
+T = TypeVar("T")
 
 # A part gives up early enough for the rest of its section to arrive in time.
-_SHARE_OF_PATIENCE = 0.75
+_SHARE_OF_PATIENCE = 0.9
 
 
 class Parts:
     def __init__(self, agent: Agent) -> None:
         self._seconds = agent.settings(SnapshotSettings).patience * _SHARE_OF_PATIENCE
-        self._deadline = asyncio.get_running_loop().time() + self._seconds
         self.missing: dict[str, str] = {}
         self.stale: dict[str, str] = {}
 
@@ -22,12 +25,19 @@ class Parts:
     async def optional(self, part: str) -> AsyncIterator[None]:
         """Leave the block if it fails or takes too long, and note the part as missing."""
         try:
-            async with asyncio.timeout_at(self._deadline):
+            async with asyncio.timeout(self._seconds):
                 yield
         except TimeoutError:
-            self.missing[part] = f"Its source did not answer within {self._seconds:.2g} s."
+            self.missing[part] = too_slow(self._seconds)
         except RemoraError as error:
             self.missing[part] = str(error)
+
+    async def latest(self, part: str, shared: Shared[T]) -> T | None:
+        """For work that may always take too long: it goes on, and serves the next caller."""
+        value, problem = await shared.get(self._seconds)
+        if problem:
+            (self.missing if value is None else self.stale)[part] = problem
+        return value
 
     def around(self, value: object) -> Partial:
         return Partial(value, self.missing, self.stale)

@@ -2,9 +2,15 @@
 
 import asyncio
 from collections.abc import Iterable
+from typing import TypeVar
+
+import msgspec
 
 from remora.api import Agent, BadRequest, suggestion
+from remora_plugins.snapshot.settings import SnapshotSettings
 from remora_plugins.snapshot.source import Reading, Source
+
+T = TypeVar("T")
 
 TOP_LEVEL = ("cluster", "nodes", "jobs", "actors", "placement_groups", "serve", "packages")
 PLUGINS = "plugins."
@@ -30,6 +36,14 @@ class Sources:
     async def read(self, paths: list[str], limit: int) -> dict[str, Reading]:
         readings = await asyncio.gather(*(self._read(path, limit) for path in paths))
         return dict(zip(paths, readings, strict=True))
+
+    async def value(self, path: str, type: type[T]) -> tuple[T | None, list[str]]:
+        """Return one section decoded, and the reasons why it may not be whole and current."""
+        reading = await self._read(path, self._agent.settings(SnapshotSettings).max_items)
+        reasons = [*reading.missing.values(), *reading.stale.values()]
+        if "" in reading.missing:
+            return None, reasons
+        return msgspec.json.decode(reading.encoded.json, type=type), reasons
 
     async def _read(self, path: str, limit: int) -> Reading:
         if source := self.by_path.get(path):

@@ -1,0 +1,93 @@
+"""One agent's own events, as it gives them to itself and to its peers."""
+
+import asyncio
+import contextlib
+from typing import Annotated
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from remora.api import Agent, JobEvent, Jobs, Routes, Unavailable, read_query, time_limit
+
+_PATH = "/remora/v1/events/local"
+_BATCH = 500
+_PEER_PATIENCE_SECONDS = 1.5
+
+table = Routes()
+
+
+class FeedQuery(msgspec.Struct, forbid_unknown_fields=True):
+    after: Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None = None
+    wait: Annotated[float, msgspec.Meta(ge=0, le=60)] = 0
+
+
+class Feed(msgspec.Struct, kw_only=True):
+    """Ask for what comes after `position` next. With `lost`, some events are no longer kept."""
+
+    agent: str
+    position: int
+    events: list[JobEvent] = []
+    more: bool = False
+    lost: bool = False
+    handed_from: dict[str, str] = {}
+    """For each uid that was handed over, the agent that has the job's earlier events."""
+
+
+@table.get(_PATH, query=FeedQuery, reply=Feed)
+@time_limit(None)
+async def local_events(agent: Agent, request: web.Request) -> Feed:
+    """For other agents: this one's events `after` a position, with a `wait` for the first."""
+    return await read_own(agent, read_query(request, FeedQuery))
+
+
+async def read_own(agent: Agent, query: FeedQuery) -> Feed:
+    jobs = agent.require(Jobs)
+    if query.after is None:
+        return Feed(agent=agent.id, position=jobs.sequence)
+    position = query.after
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(query.wait):
+            while True:
+                seen = jobs.sequence
+                events = jobs.events(position, _BATCH)
+                if events is None:
+                    return Feed(agent=agent.id, position=seen, lost=True)
+                if events:
+                    return _feed_of(agent, jobs, events)
+                position = max(position, seen)
+                await jobs.changed_after(seen)
+    return Feed(agent=agent.id, position=position)
+
+
+async def read_peer(agent: Agent, id: str, url: str, query: FeedQuery) -> Feed:
+    given = {
+        key: value for key, value in msgspec.structs.asdict(query).items() if value is not None
+    }
+    timeout = aiohttp.ClientTimeout(total=query.wait + _PEER_PATIENCE_SECONDS)
+    try:
+        async with agent.peers.get(url + _PATH, params=given, timeout=timeout) as response:
+            body = await response.read()
+        if response.status != 200:
+            raise Unavailable(f"Its agent answers: {body[:300].decode(errors='replace')}")
+        feed = msgspec.json.decode(body, type=Feed)
+    except (aiohttp.ClientError, OSError, msgspec.DecodeError):
+        raise Unavailable("Its agent does not answer.") from None
+    if feed.agent != id:
+        raise Unavailable("Another agent has taken its address.")
+    return feed
+
+
+def _feed_of(agent: Agent, jobs: Jobs, events: list[JobEvent]) -> Feed:
+    records = map(jobs.by_uid, {event.uid for event in events}) if agent.store.shared else ()
+    return Feed(
+        agent=agent.id,
+        position=events[-1].sequence,
+        events=events,
+        more=len(events) == _BATCH,
+        handed_from={
+            job.uid: job.handed_from
+            for job in records
+            if job and job.handed_from and job.handed_from != agent.id
+        },
+    )

@@ -1,0 +1,76 @@
+"""Measuring the machine when someone asks, and at most once in a few seconds."""
+
+import asyncio
+import os
+import shutil
+import time
+
+import psutil
+
+from remora.api import Agent, Gpu, Machine, RayClusters
+from remora_plugins.machine.gpus import read_gpus
+from remora_plugins.machine.raylet import Raylet
+from remora_plugins.machine.steady import steadied
+
+_FRESH_SECONDS = 4.0
+_PATIENCE_SECONDS = 0.5
+# CPU use is an average since the last reading, unless that was too long ago to say much of now.
+_LONGEST_CPU_WINDOW_SECONDS = 120
+_SHORTEST_CPU_WINDOW_SECONDS = 0.1
+
+
+class Gauges:
+    def __init__(self, agent: Agent) -> None:
+        clusters = agent.find(RayClusters)
+        self._agent = agent
+        self._raylet = Raylet(clusters.home) if clusters and clusters.home else None
+        self._turn = asyncio.Lock()
+        self._exact: Machine | None = None
+        self._steady: Machine | None = None
+        self._measured = float("-inf")
+        self._gpus: list[Gpu] = []
+        self._asking: dict[str, asyncio.Task[None]] = {}
+
+    async def exact(self) -> Machine:
+        async with self._turn:
+            age = time.monotonic() - self._measured
+            if self._exact is None or age > _FRESH_SECONDS:
+                self._exact = await self._measure(age)
+                self._measured = time.monotonic()
+            return self._exact
+
+    async def steady(self) -> Machine:
+        now = await self.exact()
+        self._steady = steadied(self._steady or now, now)
+        return self._steady
+
+    async def _measure(self, age: float) -> Machine:
+        if age > _LONGEST_CPU_WINDOW_SECONDS:
+            psutil.cpu_percent()
+            await asyncio.sleep(_SHORTEST_CPU_WINDOW_SECONDS)
+        cpu_percent, memory = psutil.cpu_percent(), psutil.virtual_memory()
+        disk = shutil.disk_usage(self._agent.state_dir)
+        await self._ask_slow_sources()
+        return Machine(
+            cpus=os.cpu_count() or 1,
+            cpu_percent=cpu_percent,
+            load=round(os.getloadavg()[0], 2),
+            memory_used_bytes=memory.total - memory.available,
+            memory_total_bytes=memory.total,
+            disk_used_bytes=disk.used,
+            disk_total_bytes=disk.used + disk.free,  # As df has it: without the reserved blocks.
+            gpus=self._gpus,
+            ray=self._raylet.health if self._raylet else None,
+        )
+
+    async def _ask_slow_sources(self) -> None:
+        """nvidia-smi and the GCS can take seconds, and then their answers serve the next caller."""
+        self._asking = {name: task for name, task in self._asking.items() if not task.done()}
+        if "gpus" not in self._asking:
+            self._asking["gpus"] = self._agent.spawn(self._read_gpus())
+        if self._raylet and "ray" not in self._asking:
+            self._asking["ray"] = self._agent.spawn(self._raylet.refresh())
+        await asyncio.wait(self._asking.values(), timeout=_PATIENCE_SECONDS)
+
+    async def _read_gpus(self) -> None:
+        self._gpus = await read_gpus(self._agent)

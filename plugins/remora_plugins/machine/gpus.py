@@ -1,0 +1,60 @@
+"""NVIDIA's GPUs, where nvidia-smi is installed."""
+
+import asyncio
+import contextlib
+import re
+import shutil
+
+from remora.api import Agent, Gpu
+
+# The name comes last, because it may hold a comma.
+_QUERY = "--query-gpu=index,utilization.gpu,memory.used,memory.total,name"
+_TIME_LIMIT_SECONDS = 10
+_MIB = 2**20
+
+
+async def read_gpus(agent: Agent) -> list[Gpu]:
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return []
+    try:
+        output = await _run(program, _QUERY, "--format=csv,noheader,nounits")
+    except TimeoutError:
+        agent.report(f"nvidia-smi did not answer within {_TIME_LIMIT_SECONDS} s")
+        return []
+    except OSError as error:
+        agent.report(f"nvidia-smi cannot be run: {error.strerror}")
+        return []
+    # On an image that has the tool but no GPU, it prints a complaint and no rows.
+    rows = ([cell.strip() for cell in line.split(",", 4)] for line in output.splitlines())
+    return [_gpu(*row) for row in rows if len(row) == 5 and row[0].isdecimal()]
+
+
+async def _run(*command: str) -> str:
+    nothing, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *command, stdin=nothing, stdout=pipe, stderr=nothing
+    )
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), _TIME_LIMIT_SECONDS)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        # With a wedged driver it may never end, and then no second one is started.
+        await process.wait()
+    return output.decode(errors="replace")
+
+
+def _gpu(index: str, busy: str, used: str, total: str, name: str) -> Gpu:
+    return Gpu(
+        index=int(index),
+        name=name,
+        percent=_figure(busy, 1),
+        memory_used_bytes=_figure(used, _MIB),
+        memory_total_bytes=_figure(total, _MIB),
+    )
+
+
+def _figure(text: str, unit: int) -> int | None:
+    """Some devices give "[N/A]"."""
+    return round(float(text) * unit) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) else None

@@ -1,0 +1,65 @@
+"""The health of Ray's node on this machine.
+
+Asking the GCS lists all nodes, which a thousand idle agents must not do at every heartbeat. So
+we watch the raylet's process, which ends when its node is declared dead, and ask only seldom.
+"""
+
+import asyncio
+import contextlib
+import time
+from typing import Literal
+
+import psutil
+
+from remora.api import RayCluster, Unavailable
+
+Health = Literal["alive", "dead", "absent", "unknown"]
+
+_ASK_SECONDS = 30
+_RECHECK_SECONDS = 600
+
+
+class Raylet:
+    def __init__(self, home: RayCluster) -> None:
+        self._home = home
+        self._health: Health = "unknown"
+        self._ask_at = 0.0
+        self._node_id: str | None = None
+        self._process: psutil.Process | None = None
+
+    @property
+    def health(self) -> Health:
+        if self._health == "alive" and self._process and not _runs(self._process):
+            self._health, self._ask_at = "dead", time.monotonic() + _ASK_SECONDS
+        return self._health
+
+    async def refresh(self) -> None:
+        if time.monotonic() < self._ask_at:
+            return
+        try:
+            node = await self._home.local_node(fresh=True)
+        except Unavailable:
+            self._health = "unknown"
+            return
+        if node and node.id != self._node_id:
+            self._node_id, self._process = node.id, await asyncio.to_thread(_find, node.id)
+        self._health = "absent" if node is None else "alive" if node.alive else "dead"
+        watching = self._health == "alive" and self._process
+        self._ask_at = time.monotonic() + (_RECHECK_SECONDS if watching else _ASK_SECONDS)
+
+
+def _find(node_id: str) -> psutil.Process | None:
+    """None if it is in another container, or too old to have its id among its arguments."""
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.name() == "raylet" and f"--node_id={node_id}" in process.cmdline():
+                return process
+    return None
+
+
+def _runs(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

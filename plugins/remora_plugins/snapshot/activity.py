@@ -1,0 +1,59 @@
+"""Whether the cluster is in use, as Ray tells it to those who shut idle clusters down."""
+
+import time
+from typing import Literal
+
+import msgspec
+from aiohttp import web
+
+from remora.api import Agent, Jobs, Routes, SnapshotJobs, time_limit
+from remora_plugins.snapshot.sources import Sources
+
+_RECENT_EVENTS = 200
+
+table = Routes()
+
+
+class Activity(msgspec.Struct, kw_only=True):
+    """Times are seconds since the epoch, as in Ray."""
+
+    is_active: Literal["ACTIVE", "INACTIVE", "ERROR"]
+    reason: str | None
+    timestamp: float
+    last_activity_at: float | None
+
+
+class Activities(msgspec.Struct):
+    driver: Activity
+
+
+@table.get("/api/component_activities", reply=Activities)
+@time_limit(None)
+async def component_activities(agent: Agent, request: web.Request) -> Activities:
+    """Whether any driver is alive or any job is unfinished, and when the last one ended."""
+    jobs, doubts = await agent.require(Sources).value("jobs", SnapshotJobs)
+    jobs = jobs or SnapshotJobs(counts={}, submissions=[], drivers=[])
+    drivers = sum(driver.alive for driver in jobs.drivers)
+    unfinished = sum(count for status, count in jobs.counts.items() if not status.final)
+    ends = [*(j.end_time for j in jobs.submissions), *(d.end_time for d in jobs.drivers)]
+    last_end = max(filter(None, [*ends, *_recent_ends(agent)]), default=None)
+    activity = Activity(
+        is_active="INACTIVE",
+        reason=None,
+        timestamp=time.time(),
+        last_activity_at=last_end and last_end / 1000,
+    )
+    if drivers or unfinished:
+        activity.is_active = "ACTIVE"
+        activity.reason = f"Live drivers: {drivers}. Unfinished jobs: {unfinished}."
+    elif doubts:
+        # Never INACTIVE on a part of the truth: the caller would shut down a cluster in use.
+        activity.is_active, activity.reason = "ERROR", " ".join(dict.fromkeys(doubts))
+    return Activities(activity)
+
+
+def _recent_ends(agent: Agent) -> list[int]:
+    """A job that was deleted as it ended is in no list, and was activity all the same."""
+    jobs = agent.find(Jobs)
+    events = jobs.events(max(jobs.sequence - _RECENT_EVENTS, 0), _RECENT_EVENTS) if jobs else None
+    return [event.time for event in events or () if event.status.final and not event.deleted]

@@ -1,0 +1,60 @@
+"""Work that is done once for all who wait for it, and that they need not wait out."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from remora.api import Agent, RemoraError, redact_urls
+
+T = TypeVar("T")
+
+# The last value stands in for a source that fails, until it is too old to be worth its memory.
+_KEPT_SECONDS = 300
+
+
+class Shared(Generic[T]):
+    def __init__(self, agent: Agent, work: Callable[[], Awaitable[T]]) -> None:
+        self._agent = agent
+        self._work = work
+        self._turn = asyncio.Lock()
+        self._next: asyncio.Task[None] | None = None
+        self._last: T | None = None
+        self._last_time = 0.0
+        self._failure: str | None = None
+        self._expiry: asyncio.TimerHandle | None = None
+
+    async def get(self, patience: float) -> tuple[T | None, str | None]:
+        """Return a new value and None; or else the last value, if any, and the problem."""
+        # A run that has begun may have missed what the caller did just before it asked. So
+        # callers share the next one, and any number of them at once cost at most two.
+        self._next = self._next or self._agent.spawn(self._run_in_turn())
+        done, _ = await asyncio.wait([self._next], timeout=patience)
+        problem = self._failure if done else too_slow(patience)
+        if problem and self._last is not None:
+            problem += f" This is from {time.monotonic() - self._last_time:.0f} s ago."
+        return self._last, problem
+
+    async def _run_in_turn(self) -> None:
+        async with self._turn:
+            self._next = None
+            began = time.monotonic()
+            try:
+                self._last = await self._work()
+            except RemoraError as error:
+                self._failure = redact_urls(str(error))
+                return
+            except Exception:
+                self._failure = "Collecting it failed; see the snapshot plugin's last error."
+                raise
+            self._last_time, self._failure = began, None
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget)
+
+    def _forget(self) -> None:
+        self._last = None
+
+
+def too_slow(seconds: float) -> str:
+    return f"Its source did not answer within {seconds:.2g} s."

@@ -1,0 +1,122 @@
+"""Reading submissions from each place that has them, in memory that does not grow with history."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from remora.api import (
+    Agent,
+    Cluster,
+    Job,
+    JobQuery,
+    Jobs,
+    JobStatus,
+    RayCluster,
+    Submission,
+    redact_runtime_env,
+)
+from remora_plugins.snapshot.settings import SnapshotSettings
+
+_UNFINISHED = (JobStatus.PENDING, JobStatus.RUNNING)
+_PAGE = 1000
+
+
+class Shortlist:
+    """Keeps the submissions that come first, however many it is offered."""
+
+    def __init__(self, agent: Agent) -> None:
+        # One more than is shown, so that the list is seen to be cut.
+        self.size = agent.settings(SnapshotSettings).max_items + 1
+        self.counts = Counter(dict.fromkeys(JobStatus, 0))
+        self.silent: dict[str, str] = {}
+        """The nodes whose jobs are only as last known, and why."""
+        self._kept: dict[str, Submission] = {}
+
+    def offer(self, submissions: Iterable[Submission]) -> None:
+        for new in submissions:
+            # A job that is being handed over has a record on two agents.
+            old = self._kept.get(key := new.uid or new.id)
+            if old is None or old.revision < new.revision:
+                self._kept[key] = new
+        if len(self._kept) > 2 * self.size:
+            self._kept = {kept.uid or kept.id: kept for kept in self.ranked()}
+
+    def absorb(self, other: "Shortlist") -> None:
+        self.counts.update(other.counts)
+        self.offer(other._kept.values())
+
+    def ranked(self) -> list[Submission]:
+        return sorted(self._kept.values(), key=_rank, reverse=True)[: self.size]
+
+
+async def of_this_agent(agent: Agent) -> Shortlist:
+    jobs, found = agent.require(Jobs), Shortlist(agent)
+    found.counts.update(jobs.counts())
+    # The unfinished are asked for by name, because a long job may be older than all that fit.
+    for statuses in (_UNFINISHED, ()):
+        query = JobQuery(status=statuses, limit=min(_PAGE, found.size))
+        for _ in range(0, found.size, query.limit):
+            page = await jobs.local_page(query)
+            found.offer(map(_view_of_job, page))
+            if len(page) < query.limit:
+                break
+            query = replace(query, cursor=query.cursor_after(page[-1]))
+    return found
+
+
+async def of_peers(agent: Agent) -> Shortlist:
+    found = Shortlist(agent)
+    if agent.store.shared:
+        async with contextlib.aclosing(agent.require(Cluster).jobs()) as batches:
+            async for batch in batches:
+                found.counts.update(job.status for job in batch)
+                found.offer(map(_view_of_job, batch))
+    return found
+
+
+async def of_dashboard(agent: Agent, home: RayCluster) -> Shortlist:
+    found, records = Shortlist(agent), await home.dashboard_jobs()
+    jobs = [job for id in records if (job := _view_of_record(id, records[id]))]
+    found.counts.update(job.status for job in jobs)
+    found.offer(jobs)
+    return found
+
+
+def _rank(job: Submission) -> tuple[bool, int, str]:
+    return job.status in _UNFINISHED, job.start_time or 0, job.uid or job.id
+
+
+def _view_of_job(job: Job) -> Submission:
+    return Submission(
+        id=job.id,
+        uid=job.uid,
+        revision=job.revision,
+        node=job.node,
+        status=job.status,
+        entrypoint=job.entrypoint,
+        message=job.message,
+        error_type=job.error_type,
+        exit_code=job.exit_code,
+        start_time=job.start_time,
+        end_time=job.end_time,
+        attempt=job.attempt,
+        managed_by=job.managed_by,
+        metadata=job.metadata,
+        runtime_env=redact_runtime_env(job.runtime_env),
+        driver_ids=tuple(driver.id for driver in job.drivers),
+    )
+
+
+def _view_of_record(id: str, record: dict[str, Any]) -> Submission | None:
+    """Read a record of Ray's own dashboard, if we can."""
+    try:
+        runtime_env = msgspec.json.decode(record.get("runtime_env_json") or "null")
+        known = {"id": id, "runtime_env": runtime_env, "exit_code": record.get("driver_exit_code")}
+        job = msgspec.convert(known | record, Submission, strict=False)
+    except msgspec.MsgspecError:
+        return None
+    return replace(job, runtime_env=redact_runtime_env(job.runtime_env))
