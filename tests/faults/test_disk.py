@@ -28,7 +28,9 @@ def fill(disk):
             filler.write(bytes(4096))
 
 
-async def test_a_full_disk_is_refused_clearly_and_nothing_is_lost(start_agent, small_disk, tmp_path):
+async def test_a_full_disk_is_refused_clearly_and_nothing_is_lost(
+    start_agent, small_disk, tmp_path
+):
     agent = await start_agent("--state-dir", str(small_disk / "state"))
     agent.state_dir = small_disk / "state"
     chatty = await agent.submit(f"echo ready; {until_exists(tmp_path / 'go')}; seq 300000; exit 7")

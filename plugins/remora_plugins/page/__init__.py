@@ -1,0 +1,95 @@
+"""One read-only page, because a minimal Ray has no dashboard. Its files hold no data."""
+
+import hmac
+from collections.abc import Iterable
+from pathlib import Path
+
+from aiohttp import web
+
+from remora.api import Agent, NotFound, RemoraError, Route, Routes, hookimpl
+
+REMORA_API = 1
+
+_FILES = Path(__file__).with_name("static")
+_COOKIE = "ray-authentication-token"
+_COOKIE_SECONDS = 30 * 86400
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+# With trusted types required and no policy allowed, no script can turn text into markup.
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+table = Routes()
+
+
+class _Refused(RemoraError):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+@hookimpl
+def routes() -> Iterable[Route]:
+    return table
+
+
+@table.get("/", public=True)
+async def page(agent: Agent, request: web.Request) -> web.Response:
+    """The page."""
+    return _file("index.html")
+
+
+@table.get("/favicon.ico", public=True)
+async def icon(agent: Agent, request: web.Request) -> web.Response:
+    """The page's icon."""
+    return _file("icon.svg")
+
+
+@table.get("/static/{name}", public=True)
+async def static_file(agent: Agent, request: web.Request) -> web.Response:
+    """The page's scripts and styles."""
+    return _file(request.match_info["name"])
+
+
+@table.post("/api/authenticate", public=True, reply=dict[str, str])
+async def authenticate(agent: Agent, request: web.Request) -> web.Response:
+    """Trade the token, sent as `Authorization: Bearer TOKEN`, for a cookie that can only read."""
+    if not (agent.config.auth and agent.token and agent.read_only_token):
+        raise _Refused(401, "auth_disabled", "This agent has auth off, so it needs no token.")
+    scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise _Refused(401, "no_token", "Send the token as 'Authorization: Bearer TOKEN'.")
+    if not hmac.compare_digest(offered.strip().encode(errors="replace"), agent.token.encode()):
+        raise _Refused(403, "wrong_token", "The token is not this agent's.")
+    response = web.json_response({"status": "authenticated"}, headers={"Cache-Control": "no-store"})
+    response.set_cookie(
+        _COOKIE,
+        agent.read_only_token,
+        max_age=_COOKIE_SECONDS,
+        httponly=True,
+        samesite="Strict",
+        secure=request.secure,
+    )
+    return response
+
+
+def _file(name: str) -> web.Response:
+    # Picked from a listing, so that no name can lead anywhere else.
+    for path in _FILES.iterdir():
+        if path.name == name and (kind := _TYPES.get(path.suffix)):
+            body = path.read_bytes()
+            return web.Response(body=body, content_type=kind, charset="utf-8", headers=_HEADERS)
+    raise NotFound(f"The page has no file {name[:80]!r}.")
