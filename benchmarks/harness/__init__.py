@@ -1,10 +1,11 @@
 """What every topic needs: the two sides, one client for both, and rows with targets."""
 
-from benchmarks.harness.bench import Baseline, Bench
-from benchmarks.harness.caller import Caller
+from benchmarks.harness.bench import STORES, Baseline, Bench
+from benchmarks.harness.caller import Caller, first_answer, time_restart
 from benchmarks.harness.table import Row, Target, at_least, at_most, times_less, times_more, within
 
 __all__ = [
+    "STORES",
     "Baseline",
     "Bench",
     "Caller",
@@ -12,6 +13,8 @@ __all__ = [
     "Target",
     "at_least",
     "at_most",
+    "first_answer",
+    "time_restart",
     "times_less",
     "times_more",
     "within",

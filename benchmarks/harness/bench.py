@@ -4,20 +4,24 @@ import asyncio
 import contextlib
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
 
-from benchmarks.harness.caller import Caller
+from benchmarks.harness.caller import Caller, first_answer
 from remora.testing import AgentProcess
 from support.processes import free_port
 from support.ray import TOKEN, Ray
+
+STORES = ("embedded", "GCS")
 
 
 class Baseline:
     """Ray 2.61 with its dashboard. `ray` is the cluster, as `support.ray.Ray`."""
 
     token = TOKEN
+    seconds_to_first_answer = None
 
     def __init__(self, ray):
         port = free_port()
@@ -61,7 +65,10 @@ class Bench:
         if self._baseline is None:
             with contextlib.ExitStack() as on_failure:
                 ray = on_failure.enter_context(Ray("full"))
+                started = time.perf_counter()
                 baseline = await asyncio.to_thread(Baseline, ray)
+                await first_answer(baseline)
+                baseline.seconds_to_first_answer = time.perf_counter() - started
                 async with Caller(baseline) as caller:
                     await caller.run("true")
                 self._baseline = baseline
@@ -80,6 +87,17 @@ class Bench:
         with Ray(environment) as ray:
             await asyncio.to_thread(ray.start_head, *flags)
             yield ray
+
+    @contextlib.asynccontextmanager
+    async def agent_on(self, store):
+        """Give an agent on a new, empty one of `STORES`, warmed by one job."""
+        async with (
+            self.minimal_ray() if store == "GCS" else contextlib.nullcontext() as ray,
+            self.agent(ray=ray) as agent,
+        ):
+            async with Caller(agent) as caller:
+                await caller.run("true")
+            yield agent
 
     @contextlib.asynccontextmanager
     async def agent(self, *flags, ray=None, **options):

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import signal
+import time
 from urllib.parse import urlsplit
 
 _FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
@@ -61,3 +63,23 @@ class Caller:
         id = await self.submit(entrypoint, **fields)
         await self.wait_until(id)
         return id
+
+
+async def first_answer(side):
+    """Return as soon as a side that is starting has answered for its version."""
+    async with asyncio.timeout(180):
+        while True:
+            try:
+                async with Caller(side) as caller:
+                    return await caller.call("GET", "/api/version")
+            except ConnectionError:
+                await asyncio.sleep(0.002)
+
+
+async def time_restart(agent):
+    """End an agent, and return the seconds from its next launch to its first answer."""
+    await agent.kill(signal.SIGTERM)
+    started = time.perf_counter()
+    agent.launch()
+    await first_answer(agent)
+    return time.perf_counter() - started
