@@ -45,6 +45,9 @@ class Implementation(Protocol):
     async def __call__(self, **arguments: Any) -> Any:
         """Call it within its time limit. A crash is raised as a `PluginError` that names it."""
 
+    def report(self, problem: str) -> None:
+        """Show a problem, such as an answer that cannot be used, as that plugin's last error."""
+
 
 class Contribution(Protocol):
     """One item that a plugin declared in a hook such as `snapshot_sections`."""
@@ -55,10 +58,13 @@ class Contribution(Protocol):
     @property
     def item(self) -> Any: ...
 
-    async def call(self, callback: Callable[..., Awaitable[T] | T], *arguments: Any) -> T:
+    async def call(
+        self, callback: Callable[..., Awaitable[T] | T], *arguments: Any, returns: Any = Any
+    ) -> T:
         """Run `callback(agent, *arguments)` as that plugin, with the guards of a hook.
 
-        Raises `Unavailable` if the plugin has failed.
+        Raises `Unavailable` if the plugin has failed. A result that is not of the type `returns`
+        counts as its crash.
         """
 
 

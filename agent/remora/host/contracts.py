@@ -7,19 +7,33 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pluggy
 from aiohttp import web
 
-from remora.api import Hold, JobPatch, PluginError, Route, Section, hookspecs, suggestion
+from remora.api import (
+    Hold,
+    JobPatch,
+    PluginError,
+    Route,
+    RuntimeEnvField,
+    Section,
+    UriScheme,
+    hookspecs,
+    suggestion,
+)
 
 DECLARATIONS: Mapping[str, type] = {
     "journal_migrations": str,
     "routes": Route,
-    "runtime_env_fields": object,
-    "uri_schemes": object,
+    "runtime_env_fields": RuntimeEnvField,
+    "uri_schemes": UriScheme,
     "snapshot_sections": Section,
 }
 """The hooks that the agent calls once, at load, and the type of the items that each returns."""
+
+EXCLUSIVE = ("routes", "snapshot_sections")
+"""The declarations that no later plugin may repeat. It may replace a field or a scheme."""
 
 _HOOKS = [name for name, value in vars(hookspecs).items() if hasattr(value, "remora_spec")]
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -75,6 +89,8 @@ def wrong_result(hook: str, result: object) -> str | None:
         expected = "None or a JobPatch with text for `env` and a Path for `directory`"
     elif hook == "open_store" and not isinstance(result, AbstractAsyncContextManager):
         expected = "None or an async context manager"
+    elif hook == "node_report" and (problem := _not_json(result)):
+        expected = f"JSON: {problem}"
     else:
         return None
     return f"{hook} returned {_kind(result)}, not {expected}"
@@ -95,6 +111,14 @@ def _is_patch(result: object) -> bool:
         and isinstance(result.directory, Path | None)
         and isinstance(result.worker_runtime_env, Mapping | None)
     )
+
+
+def _not_json(result: object) -> str | None:
+    try:
+        msgspec.json.encode(result)
+    except (TypeError, ValueError, RecursionError) as error:
+        return str(error)
+    return None
 
 
 def _are_text(*values: object) -> bool:

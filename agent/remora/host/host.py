@@ -146,6 +146,9 @@ class Host:
                 lifetime = Lifetime(opener.owner, "open_store", opening)
                 self._stack.push_async_callback(lifetime.leave, self.settings.hook_timeout)
                 store = await lifetime.enter(self.settings.hook_timeout)
+                if not all(hasattr(store, name) for name in ("kind", "shared", "blobs", "ping")):
+                    found = type(store).__name__
+                    raise opener.owner.blame(f"open_store gave type {found}, not a Store")
                 self.store = GuardedStore(store, address, self.settings.store_timeout)
                 return await self.store.probe()
         if address is None:

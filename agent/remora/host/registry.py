@@ -114,8 +114,8 @@ class Registry:
 
     def _claim_declarations(self, plugin: Plugin) -> None:
         claims: dict[str, str] = {}
-        for hook, items in plugin.declared.items():
-            for item in items if hook != "journal_migrations" else ():
+        for hook in contracts.EXCLUSIVE:
+            for item in plugin.declared.get(hook, ()):
                 identity = contracts.identity(hook, item)
                 if holder := self._taken.get(identity) or claims.get(identity):
                     raise PluginError(f"{identity} is taken by {holder}")

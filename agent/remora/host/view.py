@@ -135,6 +135,9 @@ class BoundHook:
     def plugin(self) -> str:
         return self.owner.name
 
+    def report(self, problem: str) -> None:
+        self.owner.report(problem)
+
     def arguments(self, **given: Any) -> list[Any]:
         given["agent"] = self.agent
         return [given[name] for name in self.implementation.argnames]
@@ -161,7 +164,13 @@ class Declared:
     def plugin(self) -> str:
         return self.owner.name
 
-    async def call(self, callback: Callable[..., Awaitable[T] | T], *arguments: Any) -> T:
+    async def call(
+        self, callback: Callable[..., Awaitable[T] | T], *arguments: Any, returns: Any = Any
+    ) -> T:
         what = getattr(callback, "__name__", "a callback")
         limit = self.agent.config.hook_timeout
-        return cast(T, await self.owner.call(what, callback, self.agent, *arguments, limit=limit))
+        result = await self.owner.call(what, callback, self.agent, *arguments, limit=limit)
+        try:
+            return cast(T, api.convert(result, returns, f"the result of {what}"))
+        except api.BadRequest as error:
+            raise self.owner.blame(str(error)) from None

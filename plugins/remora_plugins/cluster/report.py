@@ -75,7 +75,7 @@ class OwnNode:
             self._reports[hook.plugin] = msgspec.json.decode(report)
             return
         except (TypeError, ValueError, RecursionError) as error:
-            self._agent.report(f"the node_report of {hook.plugin!r} is left out: {error}")
+            hook.report(f"its node_report is left out: {error}")
         except RemoraError:
             pass  # The host has shown it as that plugin's error.
         self._reports.pop(hook.plugin, None)

@@ -30,7 +30,7 @@ class _Families:
 
 async def scrape_plugins(agent: Agent) -> bytes:
     hooks = agent.implementations("metrics")
-    answers = await asyncio.gather(*(_ask(agent, hook) for hook in hooks))
+    answers = await asyncio.gather(*(_ask(hook) for hook in hooks))
     taken = {_COLLECTED}
     texts, outcomes = [], []
     for hook, answer in zip(hooks, answers, strict=True):
@@ -38,18 +38,18 @@ async def scrape_plugins(agent: Agent) -> bytes:
         try:
             text = None if answer is None else _text(answer, taken)
         except Exception as error:  # The answer may be anything, a generator that fails too.
-            agent.report(f"the metrics of the plugin {hook.plugin!r} are left out: {error}")
+            hook.report(f"its metrics are left out: {error}")
         texts.append(text or b"")
         help = "Whether a plugin's metrics are in this scrape."
         outcomes.append(Metric(_COLLECTED, text is not None, help, labels={"plugin": hook.plugin}))
     return b"".join([*texts, _text(outcomes, set())])
 
 
-async def _ask(agent: Agent, hook: Implementation) -> Iterable[Metric | Family] | None:
+async def _ask(hook: Implementation) -> Iterable[Metric | Family] | None:
     try:
         return await asyncio.wait_for(hook(), _PATIENCE_SECONDS) or ()
     except TimeoutError:
-        agent.report(f"the plugin {hook.plugin!r} gave no metrics within {_PATIENCE_SECONDS} s")
+        hook.report(f"it gave no metrics within {_PATIENCE_SECONDS} s")
     except RemoraError:
         pass  # The host has noted it as that plugin's last error.
     return None

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +11,8 @@ from remora.api import (
     Agent,
     BadRequest,
     Contribution,
+    Hold,
+    Job,
     convert,
     redact_urls,
     suggestion,
@@ -27,7 +29,10 @@ def shown(uri: str) -> str:
 
 
 async def call_unhurried(
-    declared: Contribution, callback: Callable[..., Awaitable[T]], *arguments: Any
+    declared: Contribution,
+    callback: Callable[..., Awaitable[T]],
+    *arguments: Any,
+    returns: Any = Any,
 ) -> T:
     """Call without a hook's time limit, for work that the setup timeout bounds."""
 
@@ -36,7 +41,12 @@ async def call_unhurried(
     async def unhurried(*arguments: Any) -> T:
         return await callback(*arguments)
 
-    return await declared.call(unhurried, *arguments)
+    return await declared.call(unhurried, *arguments, returns=returns)
+
+
+async def call_accept(declared: Contribution, value: object, job: Job) -> Sequence[Hold]:
+    """Call a field's or a scheme's `accept`, and return its holds."""
+    return await declared.call(declared.item.accept, value, job, returns=list[Hold] | None) or ()
 
 
 class Declarations:

@@ -8,7 +8,7 @@ from remora.api import Agent, Hold, Job, JobPatch, Launch, Packages
 from remora_plugins.runtime_env.builds import Builds
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import Commands, release
-from remora_plugins.runtime_env.declared import Declarations
+from remora_plugins.runtime_env.declared import Declarations, call_accept
 from remora_plugins.runtime_env.preparation import Preparation
 from remora_plugins.runtime_env.sources import Sources
 from remora_plugins.runtime_env.uploads import Uploads
@@ -39,7 +39,7 @@ async def accept(agent: Agent, job: Job) -> Sequence[Hold]:
     holds: list[Hold] = []
     for field, value in agent.require(Declarations).fields(job.runtime_env or {}):
         if field.item.accept:
-            holds += await field.call(field.item.accept, value, job) or ()
+            holds += await call_accept(field, value, job)
     return holds
 
 

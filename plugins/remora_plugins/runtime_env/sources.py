@@ -23,7 +23,7 @@ from remora.api import (
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import own_program
-from remora_plugins.runtime_env.declared import Declarations, call_unhurried, shown
+from remora_plugins.runtime_env.declared import Declarations, call_accept, call_unhurried, shown
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
 from remora_plugins.runtime_env.turns import Turns
 from remora_plugins.runtime_env.uploads import PREFIX, Uploads, named_by_content
@@ -56,8 +56,7 @@ class Sources:
 
     async def accept(self, uri: str, job: Job, field: str) -> Sequence[Hold]:
         scheme = self._declared.scheme(uri, field)
-        holds = scheme.item.accept and await scheme.call(scheme.item.accept, uri, job)
-        return holds or ()
+        return await call_accept(scheme, uri, job) if scheme.item.accept else ()
 
     async def unpack(self, uri: str, setup: Setup, owner: str) -> Package:
         scheme = self._declared.scheme(uri)
@@ -141,7 +140,9 @@ class Sources:
         for number in range(self._settings.download_tries):
             await asyncio.sleep(number and _FIRST_RETRY_SECONDS * 2 ** (number - 1))
             try:
-                fetched: Fetched = await call_unhurried(scheme, scheme.item.fetch, download)
+                fetched: Fetched = await call_unhurried(
+                    scheme, scheme.item.fetch, download, returns=Fetched
+                )
             except Unavailable as error:
                 problem = f"{shown(download.uri)} could not be fetched: {error}"
                 download.target.unlink(missing_ok=True)
