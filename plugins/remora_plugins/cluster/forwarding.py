@@ -17,6 +17,7 @@ _VIA_HEADER = "X-Remora-Via"
 # The second hop is for a job that is handed over while a request for it is on its way.
 _MOST_HOPS = 2
 _PASSED_ON = ("Accept", "Content-Type", "If-None-Match", "Last-Event-ID", "Range")
+_LARGEST_WHOLE_CHUNK_BYTES = 64 * 1024
 _NOT_PASSED_BACK = ("Connection", "Date", "Keep-Alive", "Server", "Set-Cookie", "Transfer-Encoding")
 
 
@@ -107,10 +108,16 @@ class _PeerRefused(RemoraError):
 
 
 async def _next_chunk(reply: aiohttp.ClientResponse, node: Node) -> bytes:
+    """Keep the peer's HTTP chunks whole, because `ray logs` decodes each one alone."""
+    chunk = b""
     try:
-        return await reply.content.readany()
+        async for data, complete in reply.content.iter_chunks():
+            chunk += data
+            if (chunk and complete) or len(chunk) > _LARGEST_WHOLE_CHUNK_BYTES:
+                break
     except aiohttp.ClientError:
         raise _broke_off(node) from None
+    return chunk
 
 
 async def _pump(source: Socket, target: Socket) -> int | None:
