@@ -127,6 +127,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     """The cluster did not answer when the job ended, so `drivers` may be incomplete."""
 
     stop_requested: bool = False
+    stop_failure: str | None = None
+    """Why the job is to end as FAILED, and not as STOPPED."""
     retry_at: int | None = None
     waiting_since: int | None = None
     handing_to: str | None = None

@@ -21,8 +21,14 @@ class Jobs(Protocol):
     ) -> Job:
         """Validate a job and put it on disk. `ray_address` replaces the agent's own cluster."""
 
-    async def stop(self, id: str) -> bool:
-        """Start to end a job. Return False if it had ended already."""
+    async def rehearse(self, request: JobRequest, owner: str) -> Sequence[Hold]:
+        """Check a request that will be submitted later, and store nothing.
+
+        The holds that are returned belong to `owner`. Take them to keep its packages until then.
+        """
+
+    async def stop(self, id: str, *, failure: str | None = None) -> bool:
+        """Start to end a job; as FAILED, if `failure` says why. False if it had ended already."""
 
     async def delete(self, id: str, *, managed_by: str | None = None) -> None:
         """Remove a finished job and its log. A managed job takes its manager's name."""

@@ -113,6 +113,10 @@ class LocalJobs:
             raise DuplicateId(job.id)
         return await self._accept(job, [], claim=requests.chosen_id(request) is not None)
 
+    async def rehearse(self, request: JobRequest, owner: str) -> Sequence[Hold]:
+        job = requests.new_job(self._agent, request)
+        return await self._ask_plugins(replace(job, uid=owner, ray_address=self._home_address()))
+
     async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
         async with self._taking_over:
             if self._book.by_uid(job.uid) is None:
@@ -134,14 +138,14 @@ class LocalJobs:
             elif job.stop_requested and (run := self._runs.get(job.uid)):
                 await run.stop()
 
-    async def stop(self, id: str) -> bool:
+    async def stop(self, id: str, *, failure: str | None = None) -> bool:
         job = self._book.get(id)
         if job is None:
             raise no_such_job(id)
         run = await self._run_of(job.uid)
         if run is None or job.status.final:
             return False
-        stopped = await run.stop()
+        stopped = await run.stop(failure)
         if run.job.owner != self._agent.id and not stopped:
             raise Unavailable(f"Job {id!r} has just moved to another node; stop it again.")
         return stopped
@@ -212,18 +216,23 @@ class LocalJobs:
 
     async def _accept(self, job: Job, holds: Sequence[Hold], *, claim: bool) -> Job:
         self._queue.check_room(len(self._runs) + self._arriving)
-        if job.runtime_env:
-            self._agent.require(Packages)
-        if job.resources:
-            self._agent.require(Reservations)
         self._arriving += 1
         try:
-            for accept_job in self._agent.implementations("accept_job"):
-                holds = [*holds, *(await accept_job(job=job) or ())]
+            holds = [*holds, *await self._ask_plugins(job)]
             async with await self._claim(job) if claim else contextlib.nullcontext():
                 return await asyncio.shield(self._store_and_begin(job, holds))
         finally:
             self._arriving -= 1
+
+    async def _ask_plugins(self, job: Job) -> list[Hold]:
+        if job.runtime_env:
+            self._agent.require(Packages)
+        if job.resources:
+            self._agent.require(Reservations)
+        holds: list[Hold] = []
+        for accept_job in self._agent.implementations("accept_job"):
+            holds += await accept_job(job=job) or ()
+        return holds
 
     async def _claim(self, job: Job) -> contextlib.AbstractAsyncContextManager[None]:
         home = drivers.home_cluster(self._agent)

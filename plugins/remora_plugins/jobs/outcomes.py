@@ -80,6 +80,10 @@ def of_exit(job: Job, ended: TreeExit, log: Path, *, stopping: bool) -> Outcome:
 
 def after(job: Job, outcome: Outcome, settings: JobSettings) -> Job:
     """Return the job as the outcome leaves it: final, or waiting for its next attempt."""
+    if outcome.status is JobStatus.STOPPED and job.stop_failure:
+        outcome = Outcome(
+            JobStatus.FAILED, job.stop_failure, _SHIM_DIED, usage=outcome.usage, time=outcome.time
+        )
     begun = job.attempts[-1] if job.attempts and job.attempts[-1].number == job.attempt else None
     attempt = replace(
         begun or Attempt(number=job.attempt),

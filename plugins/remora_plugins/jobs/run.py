@@ -74,9 +74,13 @@ class Run:
         )
         return replace(job, message=message or job.message, usage=usage)
 
-    async def stop(self) -> bool:
+    async def stop(self, failure: str | None = None) -> bool:
+        def stopping(job: Job) -> Job:
+            first = not job.stop_requested
+            return replace(job, stop_requested=True, stop_failure=failure) if first else job
+
         try:
-            await self._record.change(lambda job: replace(job, stop_requested=True))
+            await self._record.change(stopping)
         except Unavailable:
             # On a full disk, ending the job that fills it is the way out.
             if self._tree is None:
