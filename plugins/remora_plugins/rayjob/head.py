@@ -1,0 +1,170 @@
+"""A private Ray head: a supervised tree, with a directory and ports of its own."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from remora.api import (
+    Agent,
+    Hold,
+    RayClusters,
+    RayNode,
+    RemoraError,
+    TreeSpec,
+    Unavailable,
+)
+from remora_plugins.rayjob import start_params
+from remora_plugins.rayjob.records import PrivateCluster
+from remora_plugins.rayjob.settings import RayJobSettings
+
+_SCRIPT = Path(__file__).with_name("in_ray.py")
+_OWN_FLAGS = (
+    *("--head", "--block", "--disable-usage-stats", "--include-dashboard=false"),
+    # Zero is any free port.
+    *("--port=0", "--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
+)
+# With these, the head would take over the saved state of the agent's own cluster.
+_NOT_INHERITED = ("RAY_REDIS_ADDRESS", "RAY_external_storage_namespace")
+_LOG_LIMIT = 2**20
+_TAIL_BYTES = 1000
+
+
+class HeadFailure(RemoraError):
+    """The cluster is dead, or will never be able to run the job."""
+
+
+def plan_cluster(agent: Agent, rayjob_name: str) -> PrivateCluster:
+    suffix, temp_dir = secrets.token_hex(4), agent.settings(RayJobSettings).temp_dir
+    directory = os.path.join(os.path.realpath(temp_dir), f"remora-{suffix}")
+    return PrivateCluster(name=f"{rayjob_name}-{suffix}", directory=directory)
+
+
+class Head:
+    """Its state is all on disk, so each method also works on a head of an earlier agent."""
+
+    def __init__(self, agent: Agent, cluster: PrivateCluster) -> None:
+        self._agent = agent
+        self._directory = Path(cluster.directory)
+        self._receipt = self._directory / "reserved.json"
+        self._hold = Hold(agent.plugin, f"ray-{cluster.name}", "head", cluster.directory)
+        self.reservation = Hold(agent.plugin, f"entrypoint-{cluster.name}", "reservation")
+        self.holds = (self._hold, self.reservation)
+
+    async def bring_up(self, params: Mapping[str, str], amounts: Mapping[str, float]) -> str | None:
+        """Take the next step, and return the GCS address once the job can be submitted."""
+        if self._agent.trees.find(self._hold.owner) is None:
+            self._make_directory()
+            own = (*_OWN_FLAGS, f"--temp-dir={self._directory}")
+            await self._start(self._hold, "start", *start_params.arguments(params), *own)
+        self._check_tree(self._hold, "The Ray cluster did not start")
+        address = _address_in(self._directory)
+        node = await self._node(address) if address else None
+        if address is None or node is None or not node.alive:
+            return None
+        if amounts and not await self._reserve(address, node, amounts):
+            return None
+        return address
+
+    async def check(self) -> None:
+        """Raise `HeadFailure` if a cluster that was ready has died."""
+        self._check_tree(self._hold, "The Ray cluster died")
+        # `ray start --block` stays when one of its processes ends on SIGTERM.
+        address = _address_in(self._directory)
+        node = await self._node(address) if address else None
+        if node and not node.alive:
+            raise HeadFailure("The Ray cluster died: its GCS reports the node as dead.")
+
+    async def wait(self) -> None:
+        if tree := self._agent.trees.find(self._hold.owner):
+            await tree.wait()
+
+    def job_variables(self) -> dict[str, str]:
+        variables = {} if self._agent.token else {"RAY_AUTH_MODE": "disabled"}
+        with contextlib.suppress(FileNotFoundError):
+            variables |= msgspec.json.decode(self._receipt.read_bytes(), type=dict[str, str])
+        return variables
+
+    def _make_directory(self) -> None:
+        try:
+            self._directory.mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise HeadFailure(f"{self._directory} cannot be made: {error.strerror}.") from None
+        if self._directory.lstat().st_uid != os.geteuid():
+            raise HeadFailure(f"{self._directory} belongs to another user.")
+
+    async def _reserve(self, address: str, node: RayNode, amounts: Mapping[str, float]) -> bool:
+        for name, amount in amounts.items():
+            if (offered := node.resources.get(name, 0)) < amount:
+                raise HeadFailure(
+                    f"The entrypoint needs {amount:g} {name}, and its cluster has {offered:g}; "
+                    "declare more in rayStartParams."
+                )
+        if self._agent.trees.find(self.reservation.owner) is None:
+            wanted = msgspec.json.encode(amounts).decode()
+            await self._start(self.reservation, "reserve", address, wanted, str(self._receipt))
+        self._check_tree(self.reservation, "The entrypoint's resources could not be reserved")
+        return self._receipt.exists()
+
+    async def _start(self, hold: Hold, *arguments: str) -> None:
+        env = {k: v for k, v in self._agent.child_environment().items() if k not in _NOT_INHERITED}
+        await self._agent.trees.start(
+            TreeSpec(
+                name=hold.owner,
+                argv=[str(self._agent.ray_python), "-u", str(_SCRIPT), *arguments],
+                env=env | self.job_variables() | {"RAY_USAGE_STATS_ENABLED": "0"},
+                directory=self._directory,
+                log=self._log_of(hold),
+                log_limit=_LOG_LIMIT,
+            )
+        )
+
+    def _check_tree(self, hold: Hold, problem: str) -> None:
+        tree = self._agent.trees.find(hold.owner)
+        if tree is None or not tree.running:
+            output = _tail(self._log_of(hold))
+            raise HeadFailure(f"{problem}. Its last output:\n{output}" if output else f"{problem}.")
+
+    def _log_of(self, hold: Hold) -> Path:
+        return self._directory / f"{hold.kind}.log"
+
+    async def _node(self, address: str) -> RayNode | None:
+        cluster = self._agent.require(RayClusters).at(address)
+        try:
+            nodes = await cluster.nodes()
+        except Unavailable:
+            return None
+        # Another cluster may have got to the port first.
+        return next((n for n in nodes if Path(n.session_dir).parent == self._directory), None)
+
+
+async def give_back(agent: Agent, hold: Hold) -> None:
+    await agent.trees.remove(hold.owner)
+    if hold.kind == "head":
+        directory = Path(hold.key)
+        if (address := _address_in(directory)) and (clusters := agent.find(RayClusters)):
+            await clusters.disconnect(address)
+        await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+
+
+def _address_in(directory: Path) -> str | None:
+    """`ray start` writes this file as its last act."""
+    try:
+        return (directory / "ray_current_cluster").read_text().strip() or None
+    except OSError:
+        return None
+
+
+def _tail(log: Path) -> str:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            lines = file.read().decode(errors="replace").splitlines()
+    except OSError:
+        return ""
+    return "\n".join([line for line in lines if line.strip()][-8:])

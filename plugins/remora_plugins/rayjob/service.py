@@ -1,0 +1,142 @@
+"""The RayJobs of this agent, and the commands that change what they ask for."""
+
+import asyncio
+import uuid
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from remora.api import (
+    Agent,
+    BadRequest,
+    Conflict,
+    Hold,
+    Job,
+    Jobs,
+    NotFound,
+    TooLarge,
+    now_ms,
+)
+from remora_plugins.rayjob import records
+from remora_plugins.rayjob.controller import Controller
+from remora_plugins.rayjob.head import Head
+from remora_plugins.rayjob.records import Record
+from remora_plugins.rayjob.spec import Manifest
+from remora_plugins.rayjob.views import Outcome, Summary, status_of
+
+_DELETE_PATIENCE_SECONDS = 20
+_IN_SNAPSHOT = 1000
+
+
+class RayJobs:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._writing = asyncio.Lock()
+        self._applying = asyncio.Lock()
+        self._driving: dict[str, tuple[Controller, asyncio.Task[None]]] = {}
+
+    async def carry_on(self) -> None:
+        for name in records.busy_names(self._agent.journal):
+            self._wake(name)
+
+    def get(self, name: str) -> Record:
+        if record := records.read(self._agent.journal, name):
+            return record
+        raise NotFound(f"The agent {self._agent.node_name!r} has no RayJob {name[:80]!r}.")
+
+    def variables_for(self, job: Job) -> dict[str, str]:
+        name = (job.managed_by or "").removeprefix(records.manager_of(""))
+        record = records.read(self._agent.journal, name)
+        cluster = record.cluster if record and record.manager == job.managed_by else None
+        return Head(self._agent, cluster).job_variables() if cluster else {}
+
+    async def apply(self, manifests: Sequence[Manifest]) -> list[Outcome]:
+        """Store all of the RayJobs, or none."""
+        async with self._applying:
+            uids = {manifest.name: uuid.uuid4().hex for manifest in manifests}
+            holds = [hold for m in manifests for hold in await self._check(m, uids[m.name])]
+            async with self._writing:
+                before = [self._existing(manifest) for manifest in manifests]
+                pairs = list(zip(manifests, before, strict=True))
+                after = [_applied(manifest, old, uids[manifest.name]) for manifest, old in pairs]
+                await self._agent.holds.take(holds, *map(records.saving, after))
+        for manifest in manifests:
+            self._wake(manifest.name)
+        return [
+            Outcome(m.name, "configured" if old.manifest != m else "unchanged")
+            if old
+            else Outcome(m.name, "created")
+            for m, old in pairs
+        ]
+
+    async def set_suspended(self, name: str, suspend: bool) -> Record:
+        async with self._writing:
+            record = self.get(name)
+            if record.deleting or record.phase.final:
+                state = "being deleted" if record.deleting else record.phase
+                raise Conflict(f"The RayJob {name!r} is {state}, so it will not run again.")
+            if suspend and (problem := record.manifest.why_not_suspendable()):
+                raise BadRequest(f"The RayJob {name!r} cannot be suspended: {problem}.")
+            record = replace(record, suspend=suspend)
+            await self._agent.journal.write(records.saving(record))
+        self._wake(name)
+        return record
+
+    async def delete(self, name: str) -> bool:
+        """Return whether it is gone. If not, it will be."""
+        async with self._writing:
+            record = self.get(name)
+            await self._agent.journal.write(records.saving(replace(record, deleting=True)))
+        await asyncio.wait([self._wake(name)], timeout=_DELETE_PATIENCE_SECONDS)
+        latest = records.read(self._agent.journal, name)
+        return latest is None or latest.uid != record.uid
+
+    def _existing(self, manifest: Manifest) -> Record | None:
+        record = records.read(self._agent.journal, manifest.name)
+        if record and record.deleting:
+            raise Conflict(f"The RayJob {manifest.name!r} is being deleted; apply it afterwards.")
+        if record and (changed := record.manifest.work.differences(manifest.work)):
+            raise Conflict(
+                f"The RayJob {manifest.name!r} exists with another {' and '.join(changed)}; "
+                "delete it first, or choose another name."
+            )
+        return record
+
+    async def _check(self, manifest: Manifest, uid: str) -> Sequence[Hold]:
+        """Refuse now what would be refused at submission, and return what keeps its packages."""
+        if self._existing(manifest):
+            return []
+        jobs, work = self._agent.require(Jobs), manifest.work
+        if work.job_id and jobs.get(work.job_id):
+            raise Conflict(f"The RayJob {manifest.name!r} has the jobId of a job that exists.")
+        try:
+            return await jobs.rehearse(work.request(), uid)
+        except (BadRequest, TooLarge) as error:
+            raise type(error)(f"The RayJob {manifest.name!r} is refused. {error}") from None
+
+    def _wake(self, name: str) -> asyncio.Task[None]:
+        async def drive() -> None:
+            try:
+                await controller.drive()
+            finally:
+                del self._driving[name]
+
+        if name not in self._driving:
+            controller = Controller(self._agent, name, self._writing)
+            self._driving[name] = controller, self._agent.spawn(drive())
+        self._driving[name][0].changed.set()
+        return self._driving[name][1]
+
+
+def _applied(manifest: Manifest, old: Record | None, uid: str) -> Record:
+    suspend = manifest.lifecycle.suspend
+    if old is None:
+        return Record(uid=uid, created=now_ms(), manifest=manifest, suspend=suspend)
+    record = replace(old, manifest=manifest)
+    # The same manifest again does not undo a `suspend` or `resume` command.
+    return record if suspend == old.manifest.lifecycle.suspend else replace(record, suspend=suspend)
+
+
+async def summaries(agent: Agent) -> list[Summary]:
+    newest = await records.newest(agent.journal, _IN_SNAPSHOT)
+    return [Summary(record.name, status_of(agent, record)) for record in newest]

@@ -1,0 +1,109 @@
+"""What a RayJob asks for, in the one form that all versions of its manifest are read into."""
+
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+
+from remora.api import JobRequest
+
+Seconds = Annotated[int, msgspec.Meta(ge=0, le=10 * 365 * 86400)]
+Deadline = Annotated[int, msgspec.Meta(ge=1, le=10 * 365 * 86400)]
+Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+DeletionPolicy = Literal["DeleteCluster", "DeleteWorkers", "DeleteSelf", "DeleteNone"]
+
+
+class Camel(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class Strict(Camel, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Condition(Strict, frozen=True):
+    job_status: Literal["SUCCEEDED", "FAILED"] | None = None
+    job_deployment_status: Literal["Complete", "Failed"] | None = None
+    ttl_seconds: Seconds = 0
+
+
+class DeletionRule(Strict, frozen=True):
+    policy: DeletionPolicy
+    condition: Condition
+
+
+class Work(Camel, frozen=True):
+    """What runs, and where. It cannot be changed."""
+
+    entrypoint: str
+    job_id: str | None = None
+    metadata: dict[str, str] = {}
+    runtime_env: dict[str, Any] = {}
+    entrypoint_num_cpus: float = 0
+    entrypoint_num_gpus: float = 0
+    entrypoint_resources: dict[str, float] = {}
+    active_deadline_seconds: int | None = None
+    cluster_selector: dict[str, str] = {}
+    ray_start_params: dict[str, str] | None = None
+    """None if the job runs on the agent's own cluster."""
+
+    @property
+    def private(self) -> bool:
+        return self.ray_start_params is not None
+
+    @property
+    def cluster_name(self) -> str | None:
+        """What the selector calls the agent's cluster."""
+        return self.cluster_selector.get("ray.io/cluster")
+
+    @property
+    def amounts(self) -> dict[str, float]:
+        usual = {"CPU": self.entrypoint_num_cpus, "GPU": self.entrypoint_num_gpus}
+        return {name: n for name, n in (*self.entrypoint_resources.items(), *usual.items()) if n}
+
+    def differences(self, other: Self) -> list[str]:
+        return [
+            field.encode_name
+            for field in msgspec.structs.fields(self)
+            if getattr(self, field.name) != getattr(other, field.name)
+        ]
+
+    def request(self) -> JobRequest:
+        request = JobRequest(
+            entrypoint=self.entrypoint,
+            submission_id=self.job_id,
+            runtime_env=self.runtime_env or None,
+            metadata=self.metadata,
+        )
+        if self.private:
+            return request  # Its resources are reserved in its own cluster, before it is submitted.
+        return msgspec.structs.replace(
+            request,
+            entrypoint_num_cpus=self.entrypoint_num_cpus,
+            entrypoint_num_gpus=self.entrypoint_num_gpus,
+            entrypoint_resources=self.entrypoint_resources,
+        )
+
+
+class Lifecycle(Camel, frozen=True):
+    """What happens around the job. A later `apply` can change it."""
+
+    suspend: bool = False
+    backoff_limit: int = 0
+    pre_running_deadline_seconds: int | None = None
+    shutdown_after_job_finishes: bool = False
+    deletion_rules: tuple[DeletionRule, ...] = ()
+    """The shutdown flag and its TTL appear here too, as a rule for any ending."""
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    labels: dict[str, str] = {}
+    work: Work
+    lifecycle: Lifecycle
+
+    def why_not_suspendable(self) -> str | None:
+        if not self.work.private:
+            return "suspend needs a rayClusterSpec, and does not go with clusterSelector"
+        if not self.lifecycle.shutdown_after_job_finishes:
+            return "suspend removes the cluster, so it needs shutdownAfterJobFinishes: true"
+        return None
