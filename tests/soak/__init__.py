@@ -1,0 +1,1 @@
+"""The seeded fault run: short as a test, and long as `make soak`."""

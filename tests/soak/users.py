@@ -1,0 +1,111 @@
+"""What users do during the run. Any step may meet an agent that has just been killed."""
+
+import asyncio
+import codecs
+import contextlib
+import json
+
+import aiohttp
+
+from remora.testing import eventually
+from support.jobs import follow
+
+FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
+BROKEN = (aiohttp.ClientError, ConnectionError)
+
+
+class Users:
+    def __init__(self, agent, directory):
+        self.agent = agent
+        self.ran = directory / "ran"
+        self.finale = directory / "finale"
+        self.ran.touch()
+
+    async def answer(self, method, path, **options):
+        """Ask until the agent gives an answer that is not "try again"."""
+
+        async def answered():
+            with contextlib.suppress(*BROKEN):
+                reply = await self.agent.request(method, path, **options)
+                return reply.status != 503 and reply
+
+        return await eventually(answered, 180)
+
+    async def submit(self, plan):
+        """As Ray's client does it, and then again as KubeRay does after an error."""
+        while not plan.acknowledged:
+            if plan.package:
+                path = f"/api/packages/gcs/{plan.package_name}"
+                if (await self.answer("GET", path)).status == 404:
+                    assert (await self.answer("PUT", path, data=plan.archive())).status == 200
+            body = plan.request(self.ran, self.finale)
+            reply = await self.answer("POST", "/api/jobs/", json=body)
+            # A duplicate means that an earlier try was stored, and only its answer was lost.
+            plan.acknowledged = reply.status == 200 or "different submission_id" in reply.text
+            expired = reply.status == 400 and plan.package_name in reply.text
+            assert plan.acknowledged or expired, reply.text
+
+    async def stop(self, plan):
+        plan.stop_sent = True
+        reply = await self.answer("POST", f"/api/jobs/{plan.id}/stop")
+        assert reply.status == 200, reply.text
+
+    async def read_ending(self, plan):
+        while plan.ending is None:
+            reply = await self.answer("GET", f"/remora/v1/jobs/{plan.id}?wait=5")
+            if reply.status == 404:
+                return
+            if reply.json()["status"] in FINAL:
+                plan.log = (await self.answer("GET", f"/api/jobs/{plan.id}/logs")).json()["logs"]
+                plan.ending = (await self.answer("GET", f"/api/jobs/{plan.id}")).json()
+
+    async def delete(self, plan):
+        await self.read_ending(plan)
+        reply = await self.answer("DELETE", f"/api/jobs/{plan.id}")
+        assert reply.status in (200, 404), reply.text
+        plan.deleted = True
+
+    async def follow_text(self, plan):
+        """As Ray's client does, take any close frame for the end of the job."""
+        text, closed = "", False
+        with contextlib.suppress(*BROKEN):
+            async with follow(self.agent, plan.id) as socket:
+                while (message := await socket.receive()).type is aiohttp.WSMsgType.TEXT:
+                    text += message.data
+                closed = message.type is aiohttp.WSMsgType.CLOSE
+        plan.followed.append((text, closed))
+
+    async def follow_bytes(self, plan):
+        received = bytearray()
+
+        async def to_the_end():
+            query = f"follow=true&offset={len(received)}"
+            url = f"{self.agent.url}/remora/v1/jobs/{plan.id}/logs?{query}"
+            with contextlib.suppress(*BROKEN):
+                async with self.agent.session.get(url, headers=self.agent.auth) as response:
+                    assert response.status == 200
+                    async for chunk in response.content.iter_any():
+                        received.extend(chunk)
+                    return True
+
+        await eventually(to_the_end, 3600)
+        plan.followed.append((codecs.decode(received, errors="replace"), True))
+
+    async def hang_up(self, plan, chance):
+        """Send a part of a request, or all of it, and leave without the answer."""
+        method, path, body = chance.choice(
+            [
+                ("POST", "/api/jobs/", json.dumps(plan.request(self.ran, self.finale)).encode()),
+                ("PUT", f"/api/packages/gcs/dropped-{plan.id}.zip", plan.archive()),
+                ("GET", "/api/jobs/", b""),
+                ("GET", "/remora/v1/snapshot", b""),
+            ]
+        )
+        head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
+        whole = f"{head}Authorization: Bearer {self.agent.token}\r\n\r\n".encode() + body
+        sent = whole[: len(whole) - chance.choice([0, 1, len(body) // 2, len(body) + 9])]
+        with contextlib.suppress(ConnectionError):
+            _, writer = await asyncio.open_connection(*self.agent.url[7:].split(":"))
+            writer.write(sent)
+            await asyncio.sleep(chance.random() / 100)
+            writer.transport.abort()
