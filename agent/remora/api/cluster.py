@@ -42,6 +42,9 @@ class Cluster(Protocol):
     async def nodes(self) -> list[Node]:
         """Return every agent, this one included. One with a recent heartbeat counts as alive."""
 
+    async def answers(self, agent_id: str) -> bool:
+        """Return whether another agent answers now, whatever its heartbeat says."""
+
     async def forward(self, request: web.Request, agent_id: str) -> web.StreamResponse:
         """Have another agent answer a request, which may be a stream or a websocket.
 

@@ -18,6 +18,9 @@ class Alone:
     async def nodes(self) -> list[Node]:
         return [await self._own.refresh()]
 
+    async def answers(self, agent_id: str) -> bool:
+        return False
+
     def claim(self, job: Job) -> contextlib.AbstractAsyncContextManager[None]:
         return contextlib.nullcontext()
 

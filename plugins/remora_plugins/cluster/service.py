@@ -73,6 +73,13 @@ class SharedCluster:
         others = await self._directory.survey(known, trusting=trusting)
         return sorted([await self.own.refresh(), *others], key=lambda node: (node.name, node.id))
 
+    async def answers(self, agent_id: str) -> bool:
+        try:
+            await self._reach(agent_id)
+        except (Silent, Gone):
+            return False
+        return True
+
     async def forward(self, request: web.Request, agent_id: str) -> web.StreamResponse:
         return await self._forwarder.forward(request, await self._reach(agent_id))
 
