@@ -50,7 +50,7 @@ def copy_project(target):
     for name in _SOURCES:
         if (PROJECT / name).is_dir():
             leftovers = shutil.ignore_patterns("__pycache__", "*.egg-info")
-            shutil.copytree(PROJECT / name, target / name, ignore=leftovers)
+            shutil.copytree(PROJECT / name, target / name, symlinks=True, ignore=leftovers)
         elif (PROJECT / name).exists():
             shutil.copy(PROJECT / name, target / name)
     return target
