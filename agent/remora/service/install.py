@@ -86,6 +86,8 @@ class Installer:
             if text := accounts.output_as(run_as, ["cat", path]):
                 return checked_token(text.strip(), f"the token file {path}")
         if self._layout.token.exists():
+            if "gcs_address" in settings:
+                self._tell(f"Keeping {self._layout.token}; it must be the same on all nodes.")
             return None
         token = find_token()
         if not token:
