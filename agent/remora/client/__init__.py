@@ -20,7 +20,6 @@ from remora.api import (
     RemoraError,
     Snapshot,
     StreamEvent,
-    Unavailable,
 )
 from remora.client.address import agent_url
 from remora.client.events import follow_events

@@ -2,11 +2,16 @@
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 
-from remora.api import Agent, Route, hookimpl
+from remora.api import Agent, Route, Settings, hookimpl
 from remora_plugins.events import feed, history, stream
 from remora_plugins.events.relay import Relay
 
 REMORA_API = 1
+
+
+@hookimpl
+def settings_type() -> type[Settings]:
+    return history.EventSettings
 
 
 @hookimpl

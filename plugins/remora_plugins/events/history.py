@@ -6,12 +6,11 @@ written with its events, and after a pause or a restart the reading goes on from
 
 import asyncio
 from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
 
-from remora.api import JobEvent, Journal, Statement
-
-KEPT = 10_000
+from remora.api import Agent, JobEvent, Settings, Statement
 
 MIGRATIONS = [
     """
@@ -38,6 +37,10 @@ _ADD_RESET = "INSERT INTO event_history (kind, data) VALUES ('reset', ?)"
 _TRIM = "DELETE FROM event_history WHERE number <= (SELECT max(number) FROM event_history) - ?"
 
 
+class EventSettings(Settings, frozen=True):
+    keep_count: Annotated[int, msgspec.Meta(ge=1, le=2**31)] = 10_000
+
+
 class Source(msgspec.Struct):
     """An agent, and how far its events have been read. None stands for "from now on"."""
 
@@ -48,8 +51,9 @@ class Source(msgspec.Struct):
 
 
 class History:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, agent: Agent) -> None:
+        self._journal = agent.journal
+        self._kept = agent.settings(EventSettings).keep_count
         self.changed = asyncio.Event()
         """Set once, and replaced, at each change."""
 
@@ -85,7 +89,7 @@ class History:
         self.changed = asyncio.Event()
 
     async def _write(self, *statements: Statement) -> None:
-        await self._journal.write(*statements, (_TRIM, [KEPT]))
+        await self._journal.write(*statements, (_TRIM, [self._kept]))
         self.wake_readers()
 
 

@@ -18,7 +18,7 @@ _ALL_PEERS = "*"
 
 class Relay:
     def __init__(self, agent: Agent) -> None:
-        self.history = History(agent.journal)
+        self.history = History(agent)
         self._agent = agent
         self._consumers = 0
         self._following: Following | None = None

@@ -59,7 +59,7 @@ def snapshot_sections() -> Iterable[Section]:
     async def packages(agent: Agent) -> list[StoredPackage]:
         return await agent.require(Packages).stored()
 
-    return [Section("packages", packages)]
+    return [Section("packages", packages, list[StoredPackage])]
 
 
 @hookimpl

@@ -16,7 +16,7 @@ export function jobsOf(snapshot) {
     .filter((driver) => driver.submission_id === null)
     .map((d) => ({ ...d, node: d.node_ip, status: d.alive ? "RUNNING" : "SUCCEEDED" }));
   return [...submissions, ...plain].sort(
-    (a, b) => !!a.end_time - !!b.end_time || b.start_time - a.start_time,
+    (a, b) => Boolean(a.end_time) - Boolean(b.end_time) || b.start_time - a.start_time,
   );
 }
 
