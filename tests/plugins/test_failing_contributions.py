@@ -71,6 +71,20 @@ async def test_a_bad_runtime_env_field_or_scheme_costs_only_its_jobs(start_agent
     await assert_the_rest_serves(agent)
 
 
+async def test_a_type_that_has_no_schema_spoils_no_document(start_agent, tmp_path):
+    source = """
+        @table.get("/odd", reply=threading.Thread, query=int)
+        async def odd(agent, request=None): return 1
+
+        @hookimpl
+        def snapshot_sections(): return [Section("odd", odd, threading.Thread)]
+    """
+    agent = await start_agent(plugins=write_plugins(tmp_path, odd=source))
+
+    assert {"/odd", "/api/jobs/"} <= (await agent.get("/remora/v1/openapi.json"))["paths"].keys()
+    assert await agent.section("odd") == 1
+
+
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [

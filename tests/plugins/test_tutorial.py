@@ -3,6 +3,9 @@
 import re
 import shutil
 import subprocess
+import sys
+
+import pytest
 
 from support.wheels import PROJECT, Environment, project_wheel
 
@@ -28,15 +31,20 @@ def test_the_tutorial_builds_the_example_which_is_under_100_lines():
     assert len(example.splitlines()) < 100
 
 
+@pytest.mark.timeout(600)
 async def test_the_tutorial_works_and_the_example_installs_and_passes_its_tests(
     start_agent, tmp_path, tmp_path_factory
 ):
-    environment = Environment(tmp_path / "venv", with_pip=True)
+    environment = Environment(tmp_path / "venv")
     environment.install(project_wheel(tmp_path_factory))
+    # Giving the environment a pip of its own, and compiling all that it installs, takes seconds.
+    pip = (
+        f'pip() {{ "{sys.executable}" -m pip --python "{environment.python}" "$@" --no-compile; }}'
+    )
 
     def shell(script):
         options = {"cwd": tmp_path, "env": environment.variables(), "text": True}
-        done = subprocess.run(["sh", "-ec", script], capture_output=True, **options)
+        done = subprocess.run(["sh", "-ec", f"{pip}\n{script}"], capture_output=True, **options)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
