@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from remora.testing import eventually
 from support.processes import until_exists
+from support.reservations import gpus_of, running
 
 CAPACITY = """
 [resources]
@@ -23,12 +23,6 @@ async def node(start_agent):
     return await start_agent(config=CAPACITY, env=NO_GPUS_LISTED)
 
 
-async def running(agent, **fields):
-    id = await agent.submit('echo "[$CUDA_VISIBLE_DEVICES]"; sleep 600', **fields)
-    await agent.wait_until(id, "RUNNING")
-    return id
-
-
 async def waiting(agent, entrypoint="true", **fields):
     id = await agent.submit(entrypoint, **fields)
     await still_waits(agent, id)
@@ -39,10 +33,6 @@ async def still_waits(agent, id):
     await agent.run("true")  # A job that was free to start would have by now.
     job = await agent.job(id)
     assert (job["status"], job["message"][:11]) == ("PENDING", "Waiting for")
-
-
-async def gpus_of(agent, id):
-    return (await eventually(lambda: agent.logs(id))).strip()
 
 
 async def test_job_says_what_it_waits_for_and_starts_when_that_is_free(node):

@@ -15,6 +15,9 @@ class Recent(Generic[T]):
         self._reading: asyncio.Task[T] | None = None
         self._started = -math.inf
 
+    async def now(self) -> T:
+        return await self.since(time.monotonic())
+
     async def since(self, moment: float) -> T:
         """Return a reading that began after `moment`, a value of `time.monotonic()`."""
         if self._reading is None or self._started < moment:

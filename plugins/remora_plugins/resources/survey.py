@@ -24,13 +24,14 @@ async def take_survey(agent: Agent) -> Survey:
     nodes = [node for node in await home.nodes() if node.alive]
     peers = [peer for peer in await cluster.nodes() if peer.id != agent.id] if cluster else []
 
+    peers.sort(key=lambda peer: peer.heartbeat_time)
     candidates = [(p.ray_node_id, p.id, _obstacle(p, agent.plugin)) for p in peers]
     if own:
         drained = agent.require(Jobs).drain_state().draining
         candidates.append((own.id, agent.id, "it is drained" if drained else None))
     agents: dict[str, str] = {}
     obstacles = {node.id: NO_AGENT for node in nodes}
-    # Where a node has several agents, as after a reinstall, a working one comes last and wins.
+    # Where a node has several agents, as after a reinstall, the latest working one wins.
     for node_id, agent_id, obstacle in sorted(candidates, key=lambda found: found[2] is None):
         if node_id and obstacle:
             obstacles[node_id] = obstacle

@@ -22,9 +22,10 @@ class Sweeper:
         self._agent = agent
         self._groups = groups
         self._due = due
+        self._interval = agent.settings(ResourceSettings).sweep_interval
+        self._unknown_since: dict[GroupName, float] = {}
 
     async def run(self) -> None:
-        interval = self._agent.settings(ResourceSettings).sweep_interval
         while True:
             self._due.clear()
             try:
@@ -34,15 +35,23 @@ class Sweeper:
             except Unavailable:
                 again = True
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), interval if again else None)
+                await asyncio.wait_for(self._due.wait(), self._interval if again else None)
                 await asyncio.sleep(_SETTLE_SECONDS)
 
     async def _sweep(self) -> None:
-        for group in (await self._groups.live.since(time.monotonic())).values():
+        live = await self._groups.live.now()
+        self._unknown_since = {n: t for n, t in self._unknown_since.items() if str(n) in live}
+        outage = None
+        for group in live.values():
             name = GroupName.parse(group.name)
-            if name and await self._is_abandoned(name):
-                await self._groups.remove(group.name, group.id)
-                self._agent.log.info("Removed the abandoned reservation %s.", group.name)
+            try:
+                if name and await self._is_abandoned(name):
+                    await self._groups.remove(group.name, group.id)
+                    self._agent.log.info("Removed the abandoned reservation %s.", group.name)
+            except Unavailable as error:
+                outage = error  # One silent owner must not shield the groups after its own.
+        if outage:
+            raise outage
 
     async def _is_abandoned(self, name: GroupName) -> bool:
         agent = self._agent
@@ -55,5 +64,10 @@ class Sweeper:
         job = await cluster.find(name.job_id) if cluster else None
         if job and job.uid == name.uid:
             return job.status.final or job.attempt > name.attempt
-        # Another agent's job may only not have been published yet.
-        return name.creator == agent.id and known is None
+        if known is None and name.creator == agent.id:
+            return True
+        # Either it was deleted after its owner died, or it is new and not published yet.
+        since = self._unknown_since.setdefault(name, time.monotonic())
+        if cluster is None or time.monotonic() - since < self._interval:
+            return False
+        return any(node.id == name.creator for node in await cluster.nodes())

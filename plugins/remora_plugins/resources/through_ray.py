@@ -9,6 +9,7 @@ from remora.api import (
     Agent,
     BadRequest,
     Bridge,
+    Cluster,
     Hold,
     Job,
     JobFailure,
@@ -69,9 +70,7 @@ class RayReservations:
         await self._groups.settle(hold.key)
         bridge = self._agent.find(Bridge)
         # Starting a bridge costs far more than a look, and may be the very thing that fails.
-        if (bridge and bridge.running) or hold.key in await self._groups.live.since(
-            time.monotonic()
-        ):
+        if (bridge and bridge.running) or hold.key in await self._groups.live.now():
             await self._groups.remove(hold.key)
 
     async def _hold(self, job: Job) -> str:
@@ -113,8 +112,12 @@ class RayReservations:
             if node_id in barred:
                 await self._groups.remove(name)
                 asked, changed = None, time.monotonic()
-            elif node_id and node_id not in obstacles and _is_known(node_id, survey):
-                return await self._placement(job, wanted, name, node_id, survey)
+            elif node_id and node_id == survey.own_node:
+                env = await self._groups.device_variables(name, wanted.amounts)
+                return Placement(agent_id=self._agent.id, env=env)
+            elif node_id and (peer := await self._answering_peer(node_id, survey)):
+                self._note_offer(job.attempt_key, node_id)
+                return Placement(agent_id=peer)
             explain(targets.why_waiting(wanted, survey.nodes, obstacles))
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
@@ -128,14 +131,10 @@ class RayReservations:
         refused = [node_id for node_id, when in offers.items() if when > lately]
         return dict.fromkeys(refused, "its agent refused the job") | survey.obstacles
 
-    async def _placement(
-        self, job: Job, wanted: Resources, name: str, node_id: str, survey: Survey
-    ) -> Placement:
-        if node_id == survey.own_node:
-            env = await self._groups.device_variables(name, wanted.amounts)
-            return Placement(agent_id=self._agent.id, env=env)
-        self._note_offer(job.attempt_key, node_id)
-        return Placement(agent_id=survey.agents[node_id])
+    async def _answering_peer(self, node_id: str, survey: Survey) -> str | None:
+        """A job that is offered to an agent can go nowhere else, so a heartbeat is too little."""
+        peer = survey.agents.get(node_id)
+        return peer if peer and await self._agent.require(Cluster).answers(peer) else None
 
     def _note_offer(self, attempt_key: str, node_id: str) -> None:
         def forget() -> None:
@@ -145,11 +144,6 @@ class RayReservations:
         offers = self._offers.get(attempt_key, {}) | {node_id: time.monotonic()}
         self._offers[attempt_key] = offers
         asyncio.get_running_loop().call_later(_REFUSAL_SECONDS, forget)
-
-
-def _is_known(node_id: str, survey: Survey) -> bool:
-    """Ray may have picked a node that joined after the survey."""
-    return node_id == survey.own_node or node_id in survey.agents
 
 
 def _expecting_an_agent(job: Job, survey: Survey, obstacles: dict[str, str]) -> set[str]:
