@@ -1,7 +1,9 @@
 """`working_dir`, `py_modules` and `env_vars` on one agent, and what is refused at submit."""
 
+import asyncio
 import json
 
+from remora.testing import eventually
 from support.packages import failure, stored, tar_of, upload, wheel_of, zip_of
 
 
@@ -102,6 +104,14 @@ BAD = [
     ({"working_dir": "local://relative"}, "absolute"),
     ({"py_modules": "gcs://a.zip"}, "py_modules"),
     ({"py_modules": [""]}, "py_modules"),
+    ({"pip": [1]}, "'pip[0]'"),
+    ({"pip": {"pip_check": True}}, "lacks the key 'packages'"),
+    ({"pip": {"packages": [], "check": True}}, "unknown key 'check' in pip"),
+    ({"uv": {"packages": ["a"], "uv_check": "yes"}}, "uv.uv_check"),
+    ({"uv": ["a\0"]}, "NUL"),
+    ({"pip": ["a"], "uv": ["a"]}, "both pip and uv"),
+    ({"conda": {"dependencies": ["pip"]}}, "conda must be the name or path"),
+    ({"py_executable": "python '"}, "py_executable"),
     ({"config": {"setup_timeout_seconds": 0}}, "setup_timeout_seconds"),
     ({"config": {"setup_timeout_seconds": "5"}}, "setup_timeout_seconds"),
 ]
@@ -129,3 +139,17 @@ async def test_an_upload_past_the_limit_is_refused_and_leaves_nothing(start_agen
     assert await stored(agent) == []
     assert list((agent.state_dir / "cache").iterdir()) == []
     assert await upload(agent, b"x" * 1000, "fits.zip") == "gcs://fits.zip"
+
+
+async def test_an_upload_that_is_cut_short_stores_nothing(agent):
+    host, port = agent.url.removeprefix("http://").split(":")
+    _, writer = await asyncio.open_connection(host, port)
+    head = f"Host: {host}\r\nAuthorization: Bearer {agent.token}\r\nContent-Length: 100"
+    writer.write(f"PUT /api/packages/gcs/a.zip HTTP/1.1\r\n{head}\r\n\r\nhalf".encode())
+    await eventually(lambda: list((agent.state_dir / "cache").iterdir()))
+
+    writer.close()
+
+    await eventually(lambda: not list((agent.state_dir / "cache").iterdir()))
+    assert await stored(agent) == []
+    assert (await agent.plugin("runtime_env"))["last_error"] is None

@@ -80,3 +80,31 @@ async def failure(agent, runtime_env):
     assert job["error_type"] == "RUNTIME_ENV_SETUP_FAILURE"
     assert "Traceback" not in agent.output
     return job["message"]
+
+
+def project_of(name, build=""):
+    """Return the files of a source project that needs no build tool. `build` runs in its build."""
+    wheel, content = wheel_of(name, "print('built')")
+    backend = f"""
+import os, pathlib, time
+
+def build_wheel(directory, *_, **__):
+    {build or "pass"}
+    pathlib.Path("left-by-the-build").touch()
+    pathlib.Path(directory, {wheel!r}).write_bytes({content!r})
+    return {wheel!r}
+"""
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    project = f'[project]\nname = "{name}"\nversion = "1.0"\n'
+    return {"pyproject.toml": system + project, "backend.py": backend}
+
+
+def conda_environment(prefix, python):
+    """Lay out what conda leaves on disk, around an interpreter that exists."""
+    for directory in ("conda-meta", "bin", "etc/conda/activate.d"):
+        (prefix / directory).mkdir(parents=True)
+    (prefix / "conda-meta/state").write_text('{"env_vars": {"FROM_STATE": "state"}}')
+    (prefix / "etc/conda/activate.d/tool.sh").write_text('export ACTIVATED="$CONDA_PREFIX"')
+    (prefix / "bin/python").write_text(f'#!/bin/sh\nSTARTED_BY=conda exec {python} "$@"\n')
+    (prefix / "bin/python").chmod(0o755)
+    return prefix

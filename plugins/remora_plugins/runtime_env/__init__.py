@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterator, Iterable, Sequence
 
+import click
+
 from remora.api import (
     Agent,
     Hold,
@@ -19,7 +21,14 @@ from remora.api import (
     time_limit,
 )
 from remora_plugins.runtime_env import records, schemes, service
-from remora_plugins.runtime_env.fields import code, passed_on, variables
+from remora_plugins.runtime_env.fields import (
+    code,
+    conda,
+    dependencies,
+    executable,
+    passed_on,
+    variables,
+)
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
 
 REMORA_API = 1
@@ -44,8 +53,15 @@ def routes() -> Iterable[Route]:
 
 
 @hookimpl
+def cli_commands() -> Iterable[click.Command]:
+    from remora_plugins.runtime_env.cli import cache
+
+    return [cache]
+
+
+@hookimpl
 def runtime_env_fields() -> Iterable[RuntimeEnvField]:
-    modules = (variables, code, passed_on)
+    modules = (variables, code, dependencies, conda, executable, passed_on)
     return [field for module in modules for field in module.FIELDS]
 
 

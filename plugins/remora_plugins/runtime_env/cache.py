@@ -158,7 +158,9 @@ class Cache:
             for key, entry in sorted(self._entries.items(), key=lambda pair: pair[1].last_used)
         ]
         size = sum(entry.size_bytes for entry in entries)
-        return CacheListing(entries=entries, size_bytes=size, limit_bytes=self._settings.cache_size)
+        return CacheListing(
+            entries=entries, size_bytes=size, limit_bytes=int(self._settings.cache_size)
+        )
 
     async def prune(self, keep_bytes: int) -> Pruned:
         """Remove unused entries, oldest first, until at most `keep_bytes` are left."""

@@ -10,6 +10,7 @@ from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import Commands, release
 from remora_plugins.runtime_env.declared import Declarations, call_accept
 from remora_plugins.runtime_env.preparation import Preparation
+from remora_plugins.runtime_env.python.interpreter import Interpreter
 from remora_plugins.runtime_env.sources import Sources
 from remora_plugins.runtime_env.uploads import Uploads
 from remora_plugins.runtime_env.workers import Workers, through_launcher
@@ -20,7 +21,7 @@ async def running(agent: Agent) -> AsyncIterator[None]:
     cache, commands = Cache(agent), Commands(agent)
     declared, uploads, workers = Declarations(agent), Uploads(agent, cache), Workers(agent)
     sources, builds = Sources(agent, cache, uploads, declared), Builds(agent, cache, commands)
-    for part in (cache, commands, declared, uploads, workers, sources, builds):
+    for part in (cache, commands, declared, uploads, workers, sources, builds, Interpreter(agent)):
         agent.provide(type(part), part)
     packages: Packages = sources
     agent.provide(Packages, packages)

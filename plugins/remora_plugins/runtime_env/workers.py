@@ -14,6 +14,7 @@ import socket
 import struct
 import uuid
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -150,7 +151,7 @@ class Workers:
             return node is not None and node.id == request.node_id
         return False
 
-    async def _answer(self, request: Request, owner: str, send: Any) -> None:
+    async def _answer(self, request: Request, owner: str, send: Callable[..., None]) -> None:
         order, lock = request.order, self._locks / owner
         before = self._agent.child_environment() | {
             name: request.env[name] for name in ("PATH", *order.variables) if name in request.env

@@ -129,9 +129,8 @@ class Unpacker:
                 else:
                     self.skipped.append(member.name)
             # The checksum comes at the end, and only reading up to it finds damage.
-            while rest := stream.read(_CHUNK_BYTES):
-                self._check(self._bytes, self._entries)
-                self._bytes += len(rest) if len(rest) == _CHUNK_BYTES else 0
+            while len(stream.read(_CHUNK_BYTES)) == _CHUNK_BYTES:
+                self._count(_CHUNK_BYTES)
 
     def _admit(self, text: str) -> Name | None:
         self._count(0, entries=1)

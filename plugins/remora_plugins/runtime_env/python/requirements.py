@@ -1,0 +1,165 @@
+"""Reading requirements, to find the local files whose content decides what gets installed."""
+
+import codecs
+import functools
+import os
+import re
+import urllib.parse
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from remora.api import JobFailure
+from remora_plugins.runtime_env import files
+from remora_plugins.runtime_env.fields.variables import REFERENCE, expand
+
+WORKING_DIR = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
+
+_INCLUDES = ("-r", "--requirement", "-c", "--constraint", "--override")
+_FIND_LINKS = ("-f", "--find-links")
+_EDITABLE = ("-e", "--editable")
+_OPTION = re.compile(r"(--[\w-]+|-\w)[=\s]*(.*)", re.DOTALL)
+_COMMENT = re.compile(r"(^|\s)#.*")
+_AFTER_LOCATION = re.compile(r";|\s--|#|\[[\w\s,.-]*\](?=$|[\s;])")
+_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_NOT_SOURCE = re.compile(r"\.git|\.venv|__pycache__|.*\.egg-info")
+_MAX_FILE_BYTES = 16 * 2**20
+
+
+def read_text(path: Path) -> str:
+    if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
+        raise JobFailure(f"The requirements file {path} is missing, or too large to be one.")
+    data = path.read_bytes()
+    # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8", errors="replace")
+
+
+def logical_lines(texts: Iterable[str]) -> list[str]:
+    """Ray's client sends a file's lines as it read them, with any BOM and comments."""
+    text = "\n".join(texts).replace("\ufeff", "")
+    joined = "\n".join(_COMMENT.sub("", line) for line in text.splitlines()).replace("\\\n", "")
+    return [line.strip() for line in joined.split("\n") if line.strip()]
+
+
+class Requirements:
+    """Blocks while it reads. Relative paths start at `root`, the working directory, if any."""
+
+    def __init__(
+        self,
+        lines: Sequence[str],
+        options: Sequence[str],
+        env: Mapping[str, str],
+        root: Path | None,
+    ) -> None:
+        self.root = root
+        self.env = {**env, WORKING_DIR: str(root)} if root else dict(env)
+        self.lines: list[str] = []
+        self.arguments: list[str] = []
+        self.options_in_files: set[str] = set()
+        self.uses_root = False
+        self.builds_in_root = False
+        self._inputs: list[object] = [lines, options]
+        self._seen: set[Path] = set()
+        for line in map(self._expand, lines):
+            # In a file of ours, a relative path would count from that file.
+            if moved := self._note(line, root):
+                self.arguments += moved
+            else:
+                self.lines.append(line)
+        self.options = [self._expand(option) for option in options]
+        for word, following in zip(self.options, [*self.options[1:], ""], strict=False):
+            if word.startswith(_INCLUDES + _FIND_LINKS + _EDITABLE):
+                self._note(
+                    word if "=" in word or following[:1] == "-" else f"{word} {following}", root
+                )
+
+    def note_links(self, locations: Iterable[str]) -> None:
+        for location in locations:
+            self._note(f"--find-links {location}", self.root)
+
+    def digest(self) -> str:
+        """The same for two working directories that differ only in files that are not installed."""
+        return files.digest_of(self._inputs)
+
+    def _expand(self, text: str) -> str:
+        for name in (bare or braced for bare, braced in REFERENCE.findall(text)):
+            if name != WORKING_DIR:
+                self._inputs.append(os.fsencode(self.env.get(name, "")))
+            elif self.root is None:
+                raise JobFailure(f"It names ${{{WORKING_DIR}}}, but the job has no working_dir.")
+            else:
+                self.uses_root = True
+        return expand(text, self.env)
+
+    def _note(self, line: str, beside: Path | None) -> list[str] | None:
+        """Add what a line refers to. Return it as arguments, if it is an option with a path."""
+        option, value = match.groups() if (match := _OPTION.fullmatch(line)) else ("", line)
+        if option:
+            self.options_in_files.add(option)
+        if option in _INCLUDES + _FIND_LINKS:
+            path = self._path(value.strip("'\""), beside)
+            if path and option in _FIND_LINKS and not path.exists():
+                path = self._path(value, self.root)
+            if path is None:
+                return None
+            self._include(path) if option in _INCLUDES else self._add(path, links=True)
+            return [option, str(path)]
+        if option in ("", *_EDITABLE):
+            location = _AFTER_LOCATION.split(re.sub(r"^[\w.\[\], -]+@\s*", "", value))[0].strip()
+            is_path = "/" in location or location[:1] == "." or location.endswith(_ARCHIVES)
+            if is_path and (path := self._path(location, self.root)):
+                self._add(path, links=False)
+        return None
+
+    def _path(self, location: str, beside: Path | None) -> Path | None:
+        if location.startswith("file:"):
+            location = urllib.parse.unquote(re.sub("^file:(//(localhost)?)?", "", location))
+        if "://" in location or not (beside or location.startswith("/")):
+            return None
+        path = Path(os.path.normpath((beside or Path()) / location))
+        self.uses_root |= self._in_root(path)
+        return path
+
+    def _in_root(self, path: Path) -> bool:
+        return self.root is not None and path.is_relative_to(self.root)
+
+    def _include(self, path: Path) -> None:
+        if path in self._seen:
+            return
+        self._seen.add(path)
+        if self.root and self._in_root(path) and not path.exists():
+            raise JobFailure(f"The working_dir has no file {path.relative_to(self.root)}.")
+        text = read_text(path)
+        if re.search(r"\\\r?\n(?!\s*--hash)", text):
+            self.options_in_files.add("\\")
+        self._inputs.append(lines := logical_lines([text]))
+        for line in lines:
+            self._note(self._expand(line), path.parent)
+
+    def _add(self, path: Path, *, links: bool) -> None:
+        if path.is_file():
+            self._inputs.append(_content(path, files.file_version(path)))
+        elif path.is_dir():
+            inside = self._in_root(path)
+            if inside and not links:
+                # A build may read any file above its project, and an editable install runs them.
+                self.builds_in_root, path = True, self.root or path
+            for file in sorted(filter(Path.is_file, path.iterdir() if links else _sources(path))):
+                # A wheelhouse of the node's may be too large to read, and does not move.
+                version = files.file_version(file)
+                content = _content(file, version) if inside or not links else version
+                self._inputs.append((os.fsencode(file.relative_to(path)), content))
+
+
+def _sources(project: Path) -> Iterator[Path]:
+    for parent, directories, names in os.walk(project):
+        leftovers = ("build",) if {"setup.py", "pyproject.toml"} & {*names} else ()
+        directories[:] = [
+            d for d in directories if not (_NOT_SOURCE.fullmatch(d) or d in leftovers)
+        ]
+        yield from (Path(parent, name) for name in names)
+
+
+@functools.lru_cache(maxsize=512)
+def _content(path: Path, version: str) -> str:
+    return files.file_digest(path)

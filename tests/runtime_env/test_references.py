@@ -1,0 +1,182 @@
+"""A package lives while anything refers to it, and no longer, on each store."""
+
+import asyncio
+import contextlib
+import os
+import random
+import time
+
+import pytest
+
+from remora.testing import eventually
+from support.packages import cached, package_name, stored, upload, zip_of
+from support.processes import until_exists
+from support.redis import Redis
+
+EXPIRY = 2
+OPTIONS = {
+    "config": "[jobs]\nmax_running = 1",
+    "env": {"RAY_RUNTIME_ENV_TEMPORARY_REFERENCE_EXPIRATION_S": str(EXPIRY)},
+}
+SEED = int(os.environ.get("REFERENCE_SEED", "1"))
+
+
+@pytest.fixture
+def stores(minimal_ray, start_agent):
+    """A way to start an agent on each store. Tests take them side by side, as most is waiting."""
+    with Redis() as redis:
+        yield {
+            "embedded": lambda **_: start_agent(**OPTIONS),
+            "redis": lambda **more: redis.start_agent(start_agent, **OPTIONS, **more),
+            "gcs": lambda **more: minimal_ray.start_agent(start_agent, **OPTIONS, **more),
+        }
+
+
+async def on_each(stores, check, names=("embedded", "redis", "gcs")):
+    async with asyncio.TaskGroup() as group:
+        for name in names:
+            group.create_task(check(name, stores[name]))
+
+
+async def exists(agent, uri):
+    reply = await agent.request("GET", f"/api/packages/gcs/{uri.removeprefix('gcs://')}")
+    assert reply.status in (200, 404), reply.text
+    return reply.status == 200
+
+
+async def until_nothing_is_left(agent):
+    async def empty():
+        return not await stored(agent) and not await cached(agent, "upload")
+
+    await eventually(empty)
+
+
+async def test_a_check_just_before_expiry_carries_a_job_through_a_long_wait(stores, tmp_path):
+    async def check(name, start):
+        agent = await start()
+        await agent.submit(until_exists(tmp_path / name))
+        uri = await upload(agent, {"a": name})
+        await asyncio.sleep(EXPIRY * 0.6)
+        assert await exists(agent, uri)
+        await asyncio.sleep(EXPIRY * 0.5)  # The upload's own reference has now run out.
+        id = await agent.submit("cat a", runtime_env={"working_dir": uri})
+
+        await asyncio.sleep(10)
+        [package] = await agent.get("/remora/v1/packages")
+        assert (package["uri"], package["jobs"]) == (uri, [id])
+        assert (await agent.get("/remora/v1/snapshot"))["packages"] == [package]
+        (tmp_path / name).touch()
+
+        await agent.wait_until(id, "SUCCEEDED")
+        assert await agent.logs(id) == name
+        await until_nothing_is_left(agent)
+        assert not await exists(agent, uri)
+
+    await on_each(stores, check)
+
+
+async def test_a_package_crosses_nodes_and_is_put_back_when_it_was_lost(stores, tmp_path):
+    async def check(name, start):
+        first, second = await asyncio.gather(start(), start(node="second"))
+        await second.submit(until_exists(tmp_path / name))
+        uri = await upload(first, {"a": name})
+        id = await second.submit("cat a", runtime_env={"working_dir": uri})
+
+        await second.kill()
+        await until_nothing_is_left(first)
+        await second.start()
+
+        await eventually(lambda: stored(first))
+        assert await first.run("cat a", runtime_env={"working_dir": uri}) == name
+        (tmp_path / name).touch()
+        await second.wait_until(id, "SUCCEEDED")
+        await until_nothing_is_left(second)
+
+    await on_each(stores, check, ("redis", "gcs"))
+
+
+class Story:
+    """Random steps, with just enough of a model to know what must hold after each."""
+
+    def __init__(self, agent, rng, directory):
+        self.agent, self.rng, self.directory = agent, rng, directory
+        self.contents = [zip_of({"a": str(number)}) for number in range(3)]
+        self.uris = [f"gcs://{package_name(content)}" for content in self.contents]
+        self.sure_until = [0.0] * 3
+        self.waiting = {}
+        self.released = {}
+
+    async def upload(self, number):
+        began = time.monotonic()
+        await upload(self.agent, self.contents[number])
+        self.sure_until[number] = began + EXPIRY
+
+    async def check(self, number):
+        began = time.monotonic()
+        if await exists(self.agent, self.uris[number]):
+            self.sure_until[number] = began + EXPIRY
+        else:
+            self.assert_unreferenced(number)
+
+    async def submit(self, number):
+        gate = self.directory / f"gate-{self.rng.getrandbits(64)}"
+        env = {"working_dir": self.uris[number]}
+        body = {"entrypoint": f"{until_exists(gate)}; cat a", "runtime_env": env}
+        reply = await self.agent.request("POST", "/api/jobs/", json=body)
+        if reply.status == 400:
+            self.assert_unreferenced(number)
+            await self.upload(number)
+            reply = await self.agent.request("POST", "/api/jobs/", json=body)
+        self.waiting[reply.json()["submission_id"]] = number, gate
+
+    async def stop(self, _):
+        with contextlib.suppress(IndexError):
+            id = self.rng.choice(list(self.waiting))
+            del self.waiting[id]
+            assert await self.agent.stop(id)
+
+    async def finish(self, _):
+        with contextlib.suppress(IndexError):
+            id = self.rng.choice(list(self.waiting))
+            self.released[id], gate = self.waiting.pop(id)
+            gate.touch()
+
+    async def expire(self, _):
+        await asyncio.sleep(EXPIRY * 1.1)
+        held = {self.uris[number] for number, _ in self.waiting.values()}
+
+        async def all_there():
+            return held <= set(await stored(self.agent))
+
+        await eventually(all_there)
+
+    async def prune(self, _):
+        assert (await self.agent.request("POST", "/remora/v1/cache/prune")).status == 200
+
+    async def restart(self, _):
+        await self.agent.kill()
+        await self.agent.start()
+
+    def assert_unreferenced(self, number):
+        assert time.monotonic() > self.sure_until[number]
+        assert number not in [held for held, _ in self.waiting.values()]
+
+
+async def test_no_job_loses_its_package_and_no_package_stays(stores, tmp_path):
+    steps = ["upload", "check"] * 6 + ["submit"] * 10 + ["stop", "finish", "prune"] * 4
+    steps += ["expire", "restart"] * 3
+
+    async def check(name, start):
+        story = Story(await start(), random.Random(f"{SEED} {name}"), tmp_path)
+        for step in story.rng.sample(steps, len(steps)):
+            await getattr(story, step)(story.rng.randrange(3))
+        while story.waiting:
+            await story.finish(None)
+
+        assert story.released
+        for id, number in story.released.items():
+            await story.agent.wait_until(id, "SUCCEEDED")
+            assert await story.agent.logs(id) == str(number)
+        await until_nothing_is_left(story.agent)
+
+    await on_each(stores, check)
