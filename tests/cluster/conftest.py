@@ -1,7 +1,6 @@
-import asyncio
-
 import pytest
 
+from support.fleet import start_fleet
 from support.redis import Redis
 
 
@@ -14,4 +13,4 @@ def redis():
 @pytest.fixture
 async def pair(redis, start_agent):
     """Two agents on one Redis, named "a" and "b"."""
-    return await asyncio.gather(*(redis.start_agent(start_agent, node=name) for name in "ab"))
+    return await start_fleet(redis, start_agent, "ab")
