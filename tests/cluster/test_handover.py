@@ -113,6 +113,9 @@ async def test_a_job_moves_with_its_holds_its_id_and_its_followers(scene, redis,
     assert (await c.request("DELETE", "/api/jobs/job")).status == 200
     await scene.a.start()
     assert (await scene.a.request("GET", "/api/jobs/job")).status == 404
+    await eventually(lambda: not stored(redis, "id/"))
+    await scene.b.kill()
+    assert (await scene.a.request("GET", "/api/jobs/job")).status == 404
     assert await scene.a.run("echo again", submission_id="job") == "again\n"
 
 

@@ -1,5 +1,7 @@
 """Agents that are there, silent, forgotten and back."""
 
+import collections
+import itertools
 import shutil
 import signal
 
@@ -9,6 +11,7 @@ from support.jobs import record
 from support.plugins import write_plugins
 from support.processes import until_exists
 
+BOOKKEEPING = ("MULTI", "ZADD", "EXEC", "CLIENT")
 REPORTERS = {
     "plain": "@hookimpl\nasync def node_report(agent): return {'name': agent.node_name}",
     "crashing": "@hookimpl\nasync def node_report(): return 1 / 0",
@@ -27,7 +30,7 @@ async def test_nodes_show_their_plugins_reports_and_draining(redis, start_agent,
     assert {k: v for k, v in second["report"].items() if k in REPORTERS} == {"plain": {"name": "b"}}
     errors = {plugin["name"]: plugin["last_error"] for plugin in second["plugins"]}
     assert "ZeroDivisionError" in errors["crashing"]
-    assert "'unwritable' is left out" in errors["cluster"]
+    assert "node_report is left out" in errors["unwritable"]
     await eventually(lambda: "peers on other machines cannot reach it" in a.output)
 
 
@@ -44,28 +47,19 @@ async def test_an_agent_that_runs_alone_lists_itself_and_publishes_nothing(start
     assert "loopback" not in agent.output
 
 
-async def test_an_idle_agent_sends_one_put_for_each_beat_and_nothing_else(pair, redis):
-    for agent in pair:
-        await agent.run("true")
-    await eventually(
-        lambda: [j["status"] for j in stored(redis, "job/").values()].count("SUCCEEDED") == 2
-    )
+async def test_an_idle_agent_sends_a_put_for_each_beat_and_seldom_a_read(redis, start_agent):
+    env = {"REMORA_CLUSTER_HEARTBEAT": "100ms"}
+    for agent in await start_fleet(redis, start_agent, "ab", env=env):
+        await published(redis, await agent.submit("true"), "SUCCEEDED")
 
-    def sent():
-        stats = redis.call("INFO", "commandstats")
-        return {name.removeprefix("cmdstat_"): s["calls"] for name, s in stats.items()}
+    with redis.client() as client, client.monitor() as monitor:
+        commands = (monitor.next_command()["command"].split()[:3] for _ in itertools.count())
+        touching = ((c[0], c[2].partition("/")[0]) for c in commands if c[0] not in BOOKKEEPING)
+        # The first few may belong to the last batch.
+        sent = collections.Counter(itertools.islice(touching, 10, 62))
 
-    for _ in range(2):  # The first round lets the last batch end.
-        redis.call("CONFIG", "RESETSTAT")
-        await eventually(lambda: sent().get("hset", 0) >= 4)
-
-    ours = {
-        k: n
-        for k, n in sent().items()
-        if k.partition("|")[0] not in ("config", "info", "hello", "client")
-    }
-    assert ours.keys() == {"multi", "hset", "zadd", "exec"}
-    assert len(set(ours.values())) == 1
+    assert sent.keys() == {("HSET", "agent"), ("HMGET", "cursor")}
+    assert sent["HSET", "agent"] >= 3 * sent["HMGET", "cursor"]
 
 
 async def test_a_silent_agents_jobs_keep_their_status_and_say_why(pair, redis):

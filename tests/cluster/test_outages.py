@@ -125,8 +125,8 @@ async def test_an_unknown_id_is_not_denied_while_a_new_store_fills(redis, start_
     await answers(newcomer, "/api/jobs/elsewhere", 200)
 
 
-async def test_a_store_that_is_restored_from_an_old_save_catches_up(pair, redis):
-    a, _ = pair
+async def test_a_store_that_is_restored_from_an_old_save_catches_up(redis, start_agent):
+    [a] = await start_fleet(redis, start_agent, "a", env={"REMORA_CLUSTER_HEARTBEAT": "200ms"})
     await a.run("true", submission_id="deleted")
     await published(redis, "deleted", "SUCCEEDED")
     redis.call("SAVE")
@@ -134,9 +134,7 @@ async def test_a_store_that_is_restored_from_an_old_save_catches_up(pair, redis)
     await a.run("true", submission_id="newer")
     await published(redis, "newer", "SUCCEEDED")
 
-    redis.kill()
-    await answers(a, "/api/gcs_healthz", 503)
-    redis.start()
+    redis.replace()
 
     await eventually(lambda: [job["id"] for job in stored(redis, "job/").values()] == ["newer"])
     await eventually(lambda: stored(redis, "id/").keys() == {"id/newer"})

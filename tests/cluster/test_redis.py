@@ -1,8 +1,13 @@
 """Reaching Redis: addresses, passwords and TLS."""
 
+import io
+import secrets
+import zipfile
+
 import pytest
 
 from remora.testing import eventually
+from support.fleet import answers
 from support.redis import Redis
 from support.tls import Authority
 
@@ -110,3 +115,19 @@ async def test_other_stores_do_not_load_the_redis_client(start_agent):
     imported = {line.rpartition("|")[2].strip() for line in agent.output.splitlines()}
     assert "remora_plugins.redis.settings" in imported
     assert "redis" not in imported
+
+
+async def test_a_package_that_redis_has_no_room_for_is_refused_and_blocks_nothing(start_agent):
+    with Redis("--maxmemory", "8mb") as redis:
+        agent = await redis.start_agent(start_agent)
+        package = io.BytesIO()
+        with zipfile.ZipFile(package, "w") as archive:
+            archive.writestr("data", secrets.token_bytes(12 * 2**20))
+        package.seek(0)
+
+        reply = await agent.request("PUT", "/api/packages/gcs/_ray_pkg_big.zip", data=package)
+
+        assert (reply.status, "maxmemory" in reply.text) == (503, True), reply.text[:300]
+        assert redis.call("KEYS", "remora:1:upload:*") == []
+        await answers(agent, "/api/gcs_healthz", 200)
+        assert await agent.run("echo fine", submission_id="chosen") == "fine\n"

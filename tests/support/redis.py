@@ -69,8 +69,11 @@ class Redis:
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
 
+    def client(self):
+        return redis.Redis(self.host, self.port, password=self.password)
+
     def call(self, *command):
-        with redis.Redis(self.host, self.port, password=self.password) as client:
+        with self.client() as client:
             return client.execute_command(*command)
 
     async def start_agent(self, start_agent, *flags, node="head", **options):

@@ -17,6 +17,9 @@ from remora_plugins.cluster.settings import ClusterSettings
 MIGRATIONS = ["CREATE TABLE cluster_registered (time INTEGER NOT NULL);"]
 
 RETRY_SECONDS = 0.5
+# A store that falls back to an old save or a lagging replica still has our key. Only a look at the
+# publisher's cursor shows that.
+_BEATS_PER_CHECK = 12
 
 
 class Heartbeat:
@@ -37,8 +40,10 @@ class Heartbeat:
 
     async def keep_beating(self) -> None:
         while True:
-            await asyncio.sleep(self._settings.heartbeat)
-            await self.beat_when_possible()
+            for _ in range(_BEATS_PER_CHECK):
+                await asyncio.sleep(self._settings.heartbeat)
+                await self.beat_when_possible()
+            self.doubt.set()
 
     async def beat_when_possible(self) -> None:
         while not await self.beat():  # noqa: ASYNC110 - in an outage this sends nothing
@@ -100,13 +105,13 @@ class Heartbeat:
     async def _register(self) -> None:
         store, forgotten = self._agent.store, records.forgotten_key(self._agent.id)
         self.registrations += 1
+        self._own.ray_node.expect_change()
         self.doubt.set()
         if await store.get(forgotten):
             self._agent.log.warning("This agent had been forgotten; it registers again.")
             await store.delete(forgotten)
         elif self._registered_before:
             self._agent.log.warning("The store has been replaced; this agent publishes again.")
-            self._own.ray_node.forget()
             # Only the first to notice starts the period, or each latecomer would start another.
             refill = Until(time=now_ms() + self._settings.republish_ms)
             await store.put(REFILL, encode(refill), overwrite=False)

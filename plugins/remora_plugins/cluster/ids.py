@@ -73,8 +73,13 @@ class Ids:
             raise
         if claim:
             return (await self._trace(id, claim)).job
-        pointer = jobs.handed_over(id) if jobs else None
-        return await self._follow(pointer) if pointer else None
+        if pointer := jobs and jobs.handed_over(id):
+            # The job has been deleted, unless its new owner is about to publish it.
+            owner = await self._directory.get(pointer.owner)
+            with contextlib.suppress(Silent):
+                if owner.state != "dead":
+                    return (await self._call(owner, Question(id, pointer.uid))).job
+        return None
 
     async def answer(self, question: Question) -> Answer:
         """Say what became of a job that a claim gives us, and drop the claim if nothing did."""
@@ -138,7 +143,7 @@ class Ids:
         owner = await self._directory.get(claim.owner)
         if owner.state != "dead":
             try:
-                return await self._peers.call(owner, "job", question, Answer), False
+                return await self._call(owner, question), False
             except Silent as silence:
                 [owner] = await self._directory.judge([unreachable(owner, silence)])
         copy = await self._copy(claim, owner)
@@ -147,6 +152,10 @@ class Ids:
         if (last_known := copy or pointer) is None:
             raise Unavailable(f"{owner.state_message} It has not published this job yet.")
         return Answer(as_last_known(last_known, owner)), False
+
+    async def _call(self, owner: Node, question: Question) -> Answer:
+        answer: Answer = await self._peers.call(owner, "job", question, Answer)
+        return answer
 
     async def _copy(self, claim: Claim, owner: Node) -> Job | None:
         key = records.copy_key(owner.id, claim.start_time, claim.uid)

@@ -93,8 +93,8 @@ class LocalRayNode:
     def id(self) -> str | None:
         return self._node.id if self._node else None
 
-    def forget(self) -> None:
-        self._node, self._since, self._asked = None, time.time(), 0.0
+    def expect_change(self) -> None:
+        self._since, self._asked = time.time(), 0.0
 
     async def refresh(self, home: RayCluster) -> None:
         if self._may_have_changed():
@@ -103,7 +103,7 @@ class LocalRayNode:
                 self._asked = time.time()
 
     def _may_have_changed(self) -> bool:
-        if self._node:
+        if self._node and self._node.alive:
             with contextlib.suppress(OSError):
                 # A raylet that starts on this machine makes its socket here, and then registers.
                 changed = Path(self._node.session_dir, "sockets").stat().st_mtime

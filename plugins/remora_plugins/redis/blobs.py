@@ -1,6 +1,7 @@
 """Blobs: each is one hash of numbered chunks, so that one expiry covers all of it."""
 
 import asyncio
+import contextlib
 import itertools
 import math
 import uuid
@@ -36,15 +37,15 @@ class RedisBlobs:
         self._redis = connection
 
     async def put(self, name: str, source: Path, ttl: float) -> None:
-        upload, chunks = _UPLOAD + uuid.uuid4().hex, 0
-        with source.open("rb") as file:
-            while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
-                await self._redis.atomically(
-                    ("HSET", upload, chunks, chunk), ("PEXPIRE", upload, _ABANDONED_UPLOAD_MS)
-                )
-                chunks += 1
-        if not await self._redis.call("EVAL", _COMMIT, 2, upload, _BLOB + name, _ms(ttl), chunks):
-            raise Unavailable(f"Redis lost a part of {name} during its upload.")
+        upload = _UPLOAD + uuid.uuid4().hex
+        try:
+            await self._upload(name, source, ttl, upload)
+        except Unavailable:
+            # If it has filled the server's memory, no agent can write until it is gone.
+            with contextlib.suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._redis.call("DEL", upload)
+            raise
 
     async def fetch(self, name: str, target: Path) -> bool:
         while upload := await self._redis.call("HGET", _BLOB + name, "upload"):
@@ -70,6 +71,17 @@ class RedisBlobs:
             found.update(keys)
             if not cursor:
                 return sorted(key.decode().removeprefix(_BLOB) for key in found)
+
+    async def _upload(self, name: str, source: Path, ttl: float, upload: str) -> None:
+        chunks = 0
+        with source.open("rb") as file:
+            while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+                await self._redis.atomically(
+                    ("HSET", upload, chunks, chunk), ("PEXPIRE", upload, _ABANDONED_UPLOAD_MS)
+                )
+                chunks += 1
+        if not await self._redis.call("EVAL", _COMMIT, 2, upload, _BLOB + name, _ms(ttl), chunks):
+            raise Unavailable(f"Redis lost a part of {name} during its upload.")
 
     async def _copy(self, name: str, upload: bytes, target: Path) -> bool:
         """Return False if the blob expires, or another upload replaces it, on the way."""

@@ -33,8 +33,8 @@ class RedisStore:
         self.blobs = RedisBlobs(connection)
 
     async def ping(self) -> None:
-        # Not PING, which also works for a user who may not touch our keys.
-        await self.get("")
+        # Not PING, which also works on a replica, and for a user who may not touch our keys.
+        await self._redis.call("HDEL", _VALUES, "")
 
     async def get(self, key: str) -> bytes | None:
         value: bytes | None = await self._redis.call("HGET", _VALUES, key)
