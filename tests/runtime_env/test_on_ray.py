@@ -90,7 +90,8 @@ async def check_a_project_sent_by_rays_client(agent, client, directory, nodes):
 
 class TestTwoNodes:
     @pytest.fixture(scope="class")
-    def cluster(self):
+    @classmethod
+    def cluster(cls):
         with Ray("minimal") as ray:
             ray.start_head('--resources={"head": 1}', "--num-cpus=0")
             ray.add_node("second", '--resources={"second": 1}', "--num-cpus=0")
@@ -202,7 +203,8 @@ class TestTwoNodes:
         assert seen(log) == [["conda", str(prefix)] for prefix in (prefixes[0], *prefixes)]
 
     async def test_a_drivers_own_runtime_env_is_merged_as_in_ray(self, agents, tmp_path):
-        (tmp_path / "data.txt").write_text("the driver's")
+        (tmp_path / "own").mkdir()
+        (tmp_path / "own/data.txt").write_text("the driver's")
         look = "import tool\nreturn open('data.txt').read() if os.path.exists('data.txt') else None"
         script = textwrap.dedent("""
             import ray
@@ -211,8 +213,6 @@ class TestTwoNodes:
             except ValueError as error:
                 print("REFUSED", "because of a conflict" in str(error))
         """) + driver(look, ["second"], f"runtime_env={{'working_dir': '{tmp_path}/own'}}")
-        (tmp_path / "own").mkdir()
-        (tmp_path / "data.txt").rename(tmp_path / "own/data.txt")
         env = {"pip": [str(write_wheel(tmp_path, "tool"))]}
 
         log = await agents[0].run(entrypoint(script), runtime_env=env)
@@ -223,7 +223,8 @@ class TestTwoNodes:
 
 class TestRay29:
     @pytest.fixture(scope="class")
-    def cluster(self):
+    @classmethod
+    def cluster(cls):
         with Ray("old-minimal") as ray:
             ray.start_head("--num-cpus=0")
             yield ray

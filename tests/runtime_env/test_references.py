@@ -51,20 +51,53 @@ async def until_nothing_is_left(agent):
     await eventually(empty)
 
 
+async def submit(agent, entrypoint, uri):
+    """Return the job's id, or None if the package is gone."""
+    body = {"entrypoint": entrypoint, "runtime_env": {"working_dir": uri}}
+    reply = await agent.request("POST", "/api/jobs/", json=body)
+    return None if "does not exist" in reply.text else reply.json()["submission_id"]
+
+
+async def upload_and_submit(uploader, runner, content, entrypoint):
+    """A busy machine can take longer than our short expiry between the two."""
+
+    async def attempt():
+        return await submit(runner, entrypoint, await upload(uploader, content))
+
+    return await eventually(attempt)
+
+
+async def submit_on_a_check_alone(agent, text):
+    """Return the URI and the job's id, or None if the machine was too slow to keep the times."""
+    began = time.monotonic()
+    uri = await upload(agent, {"a": text})
+    expires = time.monotonic() + EXPIRY
+    await asyncio.sleep(EXPIRY * 0.7)
+    checked = time.monotonic()
+    if not await exists(agent, uri):
+        assert time.monotonic() > began + EXPIRY
+        return None
+    await asyncio.sleep(expires + 0.2 - time.monotonic())
+    if id := await submit(agent, "cat a", uri):
+        return uri, id
+    assert time.monotonic() > checked + EXPIRY
+    return None
+
+
 async def test_a_check_just_before_expiry_carries_a_job_through_a_long_wait(stores, tmp_path):
     async def check(name, start):
         agent = await start()
         await agent.submit(until_exists(tmp_path / name))
-        uri = await upload(agent, {"a": name})
-        await asyncio.sleep(EXPIRY * 0.6)
-        assert await exists(agent, uri)
-        await asyncio.sleep(EXPIRY * 0.5)  # The upload's own reference has now run out.
-        id = await agent.submit("cat a", runtime_env={"working_dir": uri})
+        uri, id = await eventually(lambda: submit_on_a_check_alone(agent, name))
 
         await asyncio.sleep(10)
-        [package] = await agent.get("/remora/v1/packages")
+        [package] = await eventually(lambda: agent.get("/remora/v1/packages"))
         assert (package["uri"], package["jobs"]) == (uri, [id])
-        assert (await agent.get("/remora/v1/snapshot"))["packages"] == [package]
+
+        async def in_the_snapshot():
+            return (await agent.get("/remora/v1/snapshot"))["packages"] == [package]
+
+        await eventually(in_the_snapshot)
         (tmp_path / name).touch()
 
         await agent.wait_until(id, "SUCCEEDED")
@@ -79,15 +112,17 @@ async def test_a_package_crosses_nodes_and_is_put_back_when_it_was_lost(stores, 
     async def check(name, start):
         first, second = await asyncio.gather(start(), start(node="second"))
         await second.submit(until_exists(tmp_path / name))
-        uri = await upload(first, {"a": name})
-        id = await second.submit("cat a", runtime_env={"working_dir": uri})
+        content = zip_of({"a": name})
+        uri = f"gcs://{package_name(content)}"
+        id = await upload_and_submit(first, second, content, "cat a")
 
         await second.kill()
         await until_nothing_is_left(first)
         await second.start()
 
-        await eventually(lambda: stored(first))
-        assert await first.run("cat a", runtime_env={"working_dir": uri}) == name
+        another = await eventually(lambda: submit(first, "cat a", uri))
+        await first.wait_until(another, "SUCCEEDED")
+        assert await first.logs(another) == name
         (tmp_path / name).touch()
         await second.wait_until(id, "SUCCEEDED")
         await until_nothing_is_left(second)
@@ -120,14 +155,11 @@ class Story:
 
     async def submit(self, number):
         gate = self.directory / f"gate-{self.rng.getrandbits(64)}"
-        env = {"working_dir": self.uris[number]}
-        body = {"entrypoint": f"{until_exists(gate)}; cat a", "runtime_env": env}
-        reply = await self.agent.request("POST", "/api/jobs/", json=body)
-        if reply.status == 400:
+        entrypoint = f"{until_exists(gate)}; cat a"
+        if not (id := await submit(self.agent, entrypoint, self.uris[number])):
             self.assert_unreferenced(number)
-            await self.upload(number)
-            reply = await self.agent.request("POST", "/api/jobs/", json=body)
-        self.waiting[reply.json()["submission_id"]] = number, gate
+            id = await upload_and_submit(self.agent, self.agent, self.contents[number], entrypoint)
+        self.waiting[id] = number, gate
 
     async def stop(self, _):
         with contextlib.suppress(IndexError):
