@@ -10,6 +10,7 @@ from remora.testing import eventually
 from support.packages import cached, failure, upload, zip_of
 from support.plugins import write_plugins
 from support.processes import until_exists
+from support.redis import Redis
 
 
 def module(directory, name, size=0):
@@ -93,6 +94,18 @@ async def test_a_full_disk_leaves_no_half_entry(small_cache, agent, tmp_path):
 
     (small_cache / "filler").unlink()
     assert await agent.run("wc -c <$PYTHONPATH/large.py", runtime_env=env) == "600000\n"
+
+
+async def test_a_full_disk_is_not_taken_for_an_outage_of_the_store(small_cache, start_agent):
+    with Redis() as redis:
+        full, other = [await redis.start_agent(start_agent, node=node) for node in "ab"]
+        uri = await upload(other, {"a": random.randbytes(2_000_000)})
+
+        body = {"entrypoint": "true", "runtime_env": {"working_dir": uri}}
+        reply = await full.request("POST", "/api/jobs/", json=body)
+
+        assert (reply.status, "disk is full" in reply.text) == (507, True)
+        assert "cannot be reached" not in full.output
 
 
 EXTENSIONS = """

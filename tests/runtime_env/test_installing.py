@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -79,7 +80,7 @@ async def test_every_form_of_pip_and_uv_installs(agent, tmp_path):
         {"pip": "r.txt"},
         {"pip": str(tmp_path / "own.txt")},
         {"pip": {"packages": [f"-r {HERE}/wide.txt"], "pip_check": True}},
-        {"uv": [f"-r {HERE}/r.txt"]},
+        {"uv": {"packages": [f"-r {HERE}/r.txt"], "uv_version": f"=={version('uv')}"}},
         {"uv": {"packages": ["tool"], "uv_check": True, "uv_pip_install_options": links}},
     ]
     for form in forms:

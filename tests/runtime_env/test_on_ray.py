@@ -15,6 +15,7 @@ from support.packages import (
     write_wheel,
     zip_of,
 )
+from support.plugins import write_plugins
 from support.processes import until_exists
 from support.ray import TOKEN, Ray, ray_bin, run_in
 
@@ -29,6 +30,12 @@ ray.init({arguments})
 remote = ray.remote(num_cpus=0)(look)
 tasks = [remote.options(resources={{node: 1}} if node else None).remote() for node in {nodes}]
 print("\\nSEEN", json.dumps([look(), *ray.get(tasks)]))
+"""
+SUBMIT_ELSEWHERE = """
+    @table.post("/on/{address}")
+    async def submit(agent, request):
+        body, address = await read_body(request, JobRequest), request.match_info["address"]
+        return (await agent.require(Jobs).submit(body, ray_address=address)).id
 """
 
 
@@ -219,6 +226,19 @@ class TestTwoNodes:
 
         assert "REFUSED True" in log
         assert seen(log) == [None, "the driver's"]
+
+    async def test_a_cluster_that_is_not_the_store_gets_everything(self, cluster, start_agent, tmp_path):
+        plugins = write_plugins(tmp_path, elsewhere=SUBMIT_ELSEWHERE)
+        agent = await start_agent("--ray-python", str(cluster.python), token=TOKEN, plugins=plugins)
+        name, wheel = wheel_of("tool")
+        env = {"working_dir": await upload(agent, {name: wheel, "data": "text"}), "pip": [f"./{name}"]}
+        script = driver("import tool\nreturn open('data').read()", ["head"])
+        body = {"entrypoint": entrypoint(script), "runtime_env": env}
+
+        id = (await agent.request("POST", f"/on/{cluster.address}", json=body)).json()
+
+        await agent.wait_until(id, "SUCCEEDED", timeout=120)
+        assert seen(await agent.logs(id)) == ["text", "text"]
 
 
 class TestRay29:
