@@ -227,11 +227,16 @@ class TestTwoNodes:
         assert "REFUSED True" in log
         assert seen(log) == [None, "the driver's"]
 
-    async def test_a_cluster_that_is_not_the_store_gets_everything(self, cluster, start_agent, tmp_path):
+    async def test_a_cluster_that_is_not_the_store_gets_everything(
+        self, cluster, start_agent, tmp_path
+    ):
         plugins = write_plugins(tmp_path, elsewhere=SUBMIT_ELSEWHERE)
         agent = await start_agent("--ray-python", str(cluster.python), token=TOKEN, plugins=plugins)
         name, wheel = wheel_of("tool")
-        env = {"working_dir": await upload(agent, {name: wheel, "data": "text"}), "pip": [f"./{name}"]}
+        env = {
+            "working_dir": await upload(agent, {name: wheel, "data": "text"}),
+            "pip": [f"./{name}"],
+        }
         script = driver("import tool\nreturn open('data').read()", ["head"])
         body = {"entrypoint": entrypoint(script), "runtime_env": env}
 

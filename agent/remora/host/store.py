@@ -1,6 +1,7 @@
 """The guard around the cluster store: a time limit on each call, and no waiting in an outage."""
 
 import asyncio
+import errno
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
@@ -88,6 +89,8 @@ class GuardedStore:
         except TimeoutError:
             raise Unavailable(f"The store at {self.address} does not answer in time.") from None
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise  # Our own disk, which a blob was fetched to: the store is fine.
             raise Unavailable(f"The store at {self.address} cannot be reached: {error}.") from None
 
     def _went_down(self, error: Unavailable) -> None:
