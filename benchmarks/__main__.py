@@ -1,6 +1,7 @@
 """Runs the topics, and prints their rows as a Markdown table."""
 
 import asyncio
+import compileall
 import importlib
 import os
 import pkgutil
@@ -13,6 +14,8 @@ import click
 import psutil
 
 import benchmarks
+import remora
+import remora_plugins
 from benchmarks.harness import Bench
 from benchmarks.harness.table import HEADER
 from support.ray import require_isolation
@@ -30,6 +33,9 @@ TOPICS = [
 def main(topics, quick):
     """Measure TOPICS, or all. Exits with 1 if one breaks; a missed target is only shown."""
     require_isolation()
+    # As an install does, and as Ray's has: a checkout may have no bytecode.
+    for directory in (*remora.__path__, *remora_plugins.__path__):
+        compileall.compile_dir(directory, quiet=1)
     memory = psutil.virtual_memory().total / 2**30
     cores = len(os.sched_getaffinity(0))
     print(f"{cores} cores, {memory:.0f} GiB, Python {platform.python_version()}", end="")
