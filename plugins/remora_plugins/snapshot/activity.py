@@ -1,12 +1,13 @@
 """Whether the cluster is in use, as Ray tells it to those who shut idle clusters down."""
 
 import time
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 from aiohttp import web
 
-from remora.api import Agent, Jobs, Routes, SnapshotJobs, time_limit
+from remora.api import Agent, Jobs, JobStatus, Routes, SnapshotJobs, time_limit
 from remora_plugins.snapshot.sources import Sources
 
 _RECENT_EVENTS = 200
@@ -34,7 +35,10 @@ async def component_activities(agent: Agent, request: web.Request) -> Activities
     jobs, doubts = await agent.require(Sources).value("jobs", SnapshotJobs)
     jobs = jobs or SnapshotJobs(counts={}, submissions=[], drivers=[])
     drivers = sum(driver.alive for driver in jobs.drivers)
-    unfinished = sum(count for status, count in jobs.counts.items() if not status.final)
+    unfinished = _unfinished(jobs.counts)
+    if local := agent.find(Jobs):
+        # A job that was handed to us while the list was being made may be in no part of it.
+        unfinished = max(unfinished, _unfinished(local.counts()))
     ends = [*(j.end_time for j in jobs.submissions), *(d.end_time for d in jobs.drivers)]
     last_end = max(filter(None, [*ends, *_recent_ends(agent)]), default=None)
     activity = Activity(
@@ -50,6 +54,10 @@ async def component_activities(agent: Agent, request: web.Request) -> Activities
         # Never INACTIVE on a part of the truth: the caller would shut down a cluster in use.
         activity.is_active, activity.reason = "ERROR", " ".join(dict.fromkeys(doubts))
     return Activities(activity)
+
+
+def _unfinished(counts: Mapping[JobStatus, int]) -> int:
+    return sum(count for status, count in counts.items() if not status.final)
 
 
 def _recent_ends(agent: Agent) -> list[int]:
