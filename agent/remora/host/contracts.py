@@ -14,6 +14,7 @@ from aiohttp import web
 from remora.api import (
     Hold,
     JobPatch,
+    Metric,
     PluginError,
     Route,
     RuntimeEnvField,
@@ -91,9 +92,19 @@ def wrong_result(hook: str, result: object) -> str | None:
         expected = "None or an async context manager"
     elif hook == "node_report" and (problem := _not_json(result)):
         expected = f"JSON: {problem}"
+    elif hook == "metrics" and (problem := _not_metrics(result)):
+        expected = f"a list of Metric: {problem}"
     else:
         return None
     return f"{hook} returned {_kind(result)}, not {expected}"
+
+
+def _not_metrics(result: object) -> str | None:
+    """A generator can be read only once, so its items are left for the scrape to check."""
+    for item in result if isinstance(result, list | tuple) else ():
+        if not (isinstance(item, Metric) or hasattr(item, "samples")):
+            return f"it has an item of {_kind(item)}"
+    return None if isinstance(result, Iterable) else "it cannot be iterated"
 
 
 def _are_holds(result: object) -> bool:
