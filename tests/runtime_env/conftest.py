@@ -28,6 +28,11 @@ class WebServer:
         self.gate = asyncio.Event()
         self.gate.set()
 
+    def app(self):
+        application = web.Application()
+        application.router.add_get("/{name:.*}", self.answer)
+        return application
+
     def add(self, name, content):
         self.files[name] = content
         return f"{self.url}/{name}"
@@ -56,8 +61,7 @@ class WebServer:
 
 @pytest.fixture
 async def server(aiohttp_server):
-    server, application = WebServer(), web.Application()
-    application.router.add_get("/{name:.*}", server.answer)
-    server.url = f"http://127.0.0.1:{(await aiohttp_server(application)).port}"
+    server = WebServer()
+    server.url = f"http://127.0.0.1:{(await aiohttp_server(server.app())).port}"
     yield server
     server.gate.set()

@@ -1,6 +1,7 @@
 """Packages from a web server and from an S3 server, both on loopback."""
 
 import socket
+import ssl
 import subprocess
 
 import psutil
@@ -10,6 +11,7 @@ from remora.testing import eventually
 from support.packages import cached, failure, tar_of, zip_of
 from support.processes import free_port
 from support.ray import ray_bin, require_isolation
+from support.tls import Authority
 
 
 async def test_a_url_is_downloaded_again_only_when_it_has_changed(agent, server):
@@ -52,6 +54,19 @@ async def test_a_failed_download_names_the_url_without_its_credentials(start_age
     server.gate.clear()
     await fails(server.url, "silent.zip", "silent for 1 s")
     assert list((agent.state_dir / "cache").iterdir()) == []
+
+
+async def test_https_needs_a_trusted_certificate(start_agent, server, aiohttp_server, tmp_path):
+    authority = Authority(tmp_path)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(authority.cert, authority.key)
+    server.url = f"https://127.0.0.1:{(await aiohttp_server(server.app(), ssl=context)).port}"
+    env = {"working_dir": server.add("a.zip", zip_of({"a": "here"}))}
+
+    trusting = await start_agent(env={"SSL_CERT_FILE": str(authority.ca)})
+    assert await trusting.run("cat a", runtime_env=env) == "here"
+    wary = await start_agent(config="[runtime_env]\ndownload_tries = 1")
+    assert "certificate verify failed" in await failure(wary, env)
 
 
 async def test_stopping_a_job_ends_its_download_and_not_the_next_jobs(agent, server):
