@@ -140,6 +140,8 @@ class Workers:
                 answer.cancel()
                 await asyncio.wait([answer])
                 self._starting.discard(owner)
+            # On a node that runs no jobs of its own, nothing else would clear these away.
+            await self.release_ended()
 
     async def _is_ours(self, request: Request) -> bool:
         clusters = self._agent.find(RayClusters)

@@ -50,7 +50,7 @@ async def _set_up(agent: Agent, conda: str, setup: Setup) -> None:
 
 async def _run_activation(scripts: list[Path], setup: Setup) -> None:
     with tempfile.NamedTemporaryFile() as result:
-        command = ("bash", "-c", _ACTIVATE, result.name, *scripts)
+        command = ("bash", "-c", _ACTIVATE, result.name, *map(str, scripts))
         await setup.run("Activating it", *command, env=setup.env)
         pairs = [os.fsdecode(pair).partition("=") for pair in result.read().split(b"\0") if pair]
     setup.env |= {name: value for name, _, value in pairs if name not in _THE_HELPERS_OWN}
