@@ -50,7 +50,7 @@ async def measure(bench):
         records = await agent.get("/api/jobs/")
         ids = {job["submission_id"] for job in records}
         taken = await agent.get(_SNAPSHOT)
-        assert not (taken["missing"] or taken["stale"] or taken["truncated"]), taken["missing"]
+        assert taken["missing"] | taken["stale"] | taken["truncated"] == {}
         assert {job["id"] for job in taken["jobs"]["submissions"]} == ids
         ours = median([await _time_get(agent, _SNAPSHOT) for _ in range(rounds)])
         alone, crowd = [await _cpu_seconds(agent, each, rounds) for each in (1, _CONSUMERS)]
