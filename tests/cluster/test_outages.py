@@ -95,7 +95,7 @@ async def test_a_frozen_store_holds_up_no_local_answer(store, seconds, start_age
 
 @pytest.mark.parametrize("store", ["redis", "minimal", "old-minimal"], indirect=True)
 async def test_agents_fill_a_store_that_died_and_came_back_empty(store, start_agent, tmp_path):
-    a, b = await start_fleet(store, start_agent, "ab")
+    a, b = await start_fleet(store, start_agent, "ab", env={"REMORA_CLUSTER_HEARTBEAT": "2s"})
     await start_jobs(a, tmp_path / "gate")
 
     store.kill()

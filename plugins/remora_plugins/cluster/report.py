@@ -24,7 +24,7 @@ from remora.api import (
 # A late heartbeat makes us look silent, so a slow source is left to finish for the next one.
 _PATIENCE_SECONDS = 1.0
 _LARGEST_REPORT_BYTES = 64 * 1024
-_RAYLET_START_SECONDS = 15
+_RAYLET_START_SECONDS = 45
 _LONGEST_UNASKED_SECONDS = 60
 
 
@@ -103,10 +103,12 @@ class LocalRayNode:
                 self._asked = time.time()
 
     def _may_have_changed(self) -> bool:
-        if self._node and self._node.alive:
+        if self._node:
             with contextlib.suppress(OSError):
                 # A raylet that starts on this machine makes its socket here, and then registers.
                 changed = Path(self._node.session_dir, "sockets").stat().st_mtime
-                return self._asked < changed + _RAYLET_START_SECONDS
+                starting = self._asked < changed + _RAYLET_START_SECONDS
+                if starting or self._node.alive:
+                    return starting
         now = time.time()
         return now - self._asked >= min((now - self._since) / 10, _LONGEST_UNASKED_SECONDS)
