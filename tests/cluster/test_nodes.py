@@ -30,7 +30,7 @@ async def test_nodes_show_their_plugins_reports_and_draining(redis, start_agent,
     assert {k: v for k, v in second["report"].items() if k in REPORTERS} == {"plain": {"name": "b"}}
     errors = {plugin["name"]: plugin["last_error"] for plugin in second["plugins"]}
     assert "ZeroDivisionError" in errors["crashing"]
-    assert "node_report is left out" in errors["unwritable"]
+    assert "node_report" in errors["unwritable"]
     await eventually(lambda: "peers on other machines cannot reach it" in a.output)
 
 

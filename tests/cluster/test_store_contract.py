@@ -35,6 +35,7 @@ async def call_blobs(agent, request):
     arguments = {k: Path(v) if k in ("source", "target") else v for k, v in given.items()}
     return await getattr(agent.store.blobs, request.match_info["method"])(**arguments)
 """
+LEAST_RIGHTS = "default on nopass ~remora:* +@all -@dangerous"
 EVERY_BYTE = bytes(range(256)).decode("latin-1")
 
 
@@ -55,7 +56,7 @@ def server(request):
     if request.param == "embedded":
         yield None
     elif request.param == "redis":
-        with Redis() as redis:
+        with Redis("--user", *LEAST_RIGHTS.split()) as redis:
             yield redis
     else:
         with Ray(request.param) as ray:
