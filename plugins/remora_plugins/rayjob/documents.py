@@ -25,6 +25,7 @@ class _Loader(yaml.SafeLoader):
                     problem = f"the key {key.value[:80]!r} appears twice"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
+                key.tag = "tag:yaml.org,2002:str"  # Or a variable named ON would be "True".
         return node
 
 

@@ -85,7 +85,8 @@ class Head:
             await tree.wait()
 
     def job_variables(self) -> dict[str, str]:
-        variables = {} if self._agent.token else {"RAY_AUTH_MODE": "disabled"}
+        # Spelled out, because the default differs between versions of Ray.
+        variables = {"RAY_AUTH_MODE": "token" if self._agent.token else "disabled"}
         with contextlib.suppress(FileNotFoundError):
             variables |= msgspec.json.decode(self._receipt.read_bytes(), type=dict[str, str])
         return variables

@@ -1,6 +1,7 @@
 """Reading KubeRay's manifests, and noting what in them only Kubernetes can honour."""
 
 import base64
+import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
@@ -25,13 +26,12 @@ from remora_plugins.rayjob.spec import (
 from remora_plugins.rayjob.start_params import usable_params
 
 _KUBERNETES_ONLY = ("submissionMode", "submitterPodTemplate", "submitterConfig", "managedBy")
-_Name = Annotated[str, msgspec.Meta(max_length=63, pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?\Z")]
-_Prefix = Annotated[str, msgspec.Meta(max_length=58, pattern=r"^[a-z0-9][a-z0-9.-]*\Z")]
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?")
 
 
 class _Metadata(Camel, frozen=True):
-    name: _Name | None = None
-    generate_name: _Prefix | None = None
+    name: str | None = None
+    generate_name: str | None = None
     labels: dict[str, str] | None = None
     namespace: str | None = None
     annotations: dict[str, Any] | None = None
@@ -124,11 +124,9 @@ def _read_spec(document: _Document, subject: str) -> _Spec:
 def _read_rayjob(written: Mapping[str, Any], subject: str) -> tuple[Manifest, list[str]]:
     document = convert(written, _Document, subject)
     metadata, spec = document.metadata, _read_spec(document, subject)
-    if not (metadata.name or metadata.generate_name):
-        raise BadRequest(f"{subject} lacks the key 'name' in metadata.")
     params, cluster_fields = _start_params(spec, subject)
     manifest = Manifest(
-        name=metadata.name or f"{metadata.generate_name}{secrets.token_hex(3)[:5]}",
+        name=_name(metadata, subject),
         labels=metadata.labels or {},
         work=Work(
             entrypoint=spec.entrypoint,
@@ -162,6 +160,18 @@ def _read_rayjob(written: Mapping[str, Any], subject: str) -> tuple[Manifest, li
         *(key for key in _KUBERNETES_ONLY if document.spec.get(key)),
         *cluster_fields,
     ]
+
+
+def _name(metadata: _Metadata, subject: str) -> str:
+    if not (metadata.name or metadata.generate_name):
+        raise BadRequest(f"{subject} lacks the key 'name' in metadata.")
+    name = metadata.name or f"{metadata.generate_name}{secrets.token_hex(4)}"
+    if not _NAME.fullmatch(name):
+        raise BadRequest(
+            f"{subject}: its name must be 1 to 63 lower-case letters and digits, with '-' or '.' "
+            "only between them."
+        )
+    return name
 
 
 def _start_params(spec: _Spec, subject: str) -> tuple[dict[str, str] | None, list[str]]:

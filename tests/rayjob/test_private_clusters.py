@@ -1,0 +1,193 @@
+"""RayJobs with a `rayClusterSpec`, on real Ray."""
+
+import asyncio
+import json
+import signal
+import time
+
+from remora.testing import eventually
+from support.processes import until_exists
+
+SHUTDOWN = {"shutdownAfterJobFinishes": True}
+REPORT = """
+import json, os, ray
+ray.init()
+read = ray.remote(num_cpus=0)(lambda: open("data.txt").read())
+print("REPORT", json.dumps({
+    "data": ray.get(read.remote()),
+    "total": ray.cluster_resources(),
+    "free": ray.available_resources(),
+    "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+}))
+"""
+
+
+def write_code(directory):
+    directory.mkdir()
+    (directory / "report.py").write_text(REPORT)
+    (directory / "data.txt").write_text("from the working dir")
+    return directory
+
+
+def report_in(log):
+    return json.loads(log.partition("REPORT")[2].splitlines()[0])
+
+
+async def test_a_job_runs_on_its_own_cluster_which_goes_after_the_ttl_and_a_crash(
+    with_ray, tmp_path
+):
+    rayjobs = await with_ray()
+    head = {"num-cpus": "3", "num-gpus": "2", "resources": '"{\\"licence; touch x\\": 2}"'}
+    wants = {"entrypointNumCpus": 2, "entrypointNumGpus": 1}
+    wants["entrypointResources"] = '{"licence; touch x": 0.5}'
+    manifest = rayjobs.manifest(
+        "train", "python report.py", head, ttlSecondsAfterFinished=5, **SHUTDOWN, **wants
+    )
+    (tmp_path / "job.yaml").write_text(manifest)
+    apply = ("apply", "-f", tmp_path / "job.yaml", "--working-dir", write_code(tmp_path / "code"))
+
+    assert await rayjobs.cli(*apply) == "rayjob/train created\n"
+    following = asyncio.create_task(rayjobs.cli("logs", "train", "--follow"))
+    status = await rayjobs.until("train", jobDeploymentStatus="Complete")
+    await rayjobs.agent.kill()
+    await rayjobs.agent.start()
+    await rayjobs.until("train", jobDeploymentStatus="Complete", rayClusterAddress=None)
+
+    job = await rayjobs.agent.job(status["jobId"])
+    assert time.time() >= job["end_time"] / 1000 + 5
+    assert job["job_id"] == "02000000"
+    report = report_in(await following)
+    assert report["data"] == "from the working dir"
+    names = ("CPU", "GPU", "licence; touch x")
+    assert [report["total"][name] for name in names] == [3, 2, 2]
+    assert [report["free"][name] for name in names] == [1, 1, 1.5]
+    assert report["gpus"] in ("0", "1")
+    assert not rayjobs.processes(status)
+    assert not list(rayjobs.temp_dir.iterdir())
+    assert await rayjobs.cli(*apply) == "rayjob/train unchanged\n"
+    assert report_in(await rayjobs.cli("logs", "train")) == report
+
+
+async def test_two_clusters_outlive_the_agent_side_by_side_and_go_one_at_a_time(with_ray, tmp_path):
+    rayjobs = await with_ray("full")
+    driver = "python -c 'import ray; ray.init(); print(\"nodes:\", len(ray.nodes()))'"
+    for name in ("a", "b"):
+        await rayjobs.apply(name, f"{until_exists(tmp_path / 'gate')}; {driver}", {"port": "6379"})
+    await eventually(lambda: len(list(rayjobs.temp_dir.glob("*/head.log"))) == 2)
+    await rayjobs.agent.kill()
+    await rayjobs.agent.start()
+    a, b = [await rayjobs.until(name, jobStatus="RUNNING") for name in ("a", "b")]
+    raylet = rayjobs.processes(b)["raylet"]
+    await rayjobs.agent.kill()
+    await rayjobs.agent.start()
+
+    assert await rayjobs.cli("delete", "a") == "rayjob/a deleted\n"
+    (tmp_path / "gate").touch()
+    ended = await rayjobs.until("b", jobDeploymentStatus="Complete")
+
+    assert a["rayClusterAddress"] != b["rayClusterAddress"]
+    assert not rayjobs.processes(a)
+    assert rayjobs.processes(b)["raylet"] == raylet
+    assert ended["jobIds"] == [b["jobId"]]
+    assert "nodes: 1" in await rayjobs.log("b")
+    assert [job["submission_id"] for job in await rayjobs.agent.get("/api/jobs/")] == [b["jobId"]]
+
+
+async def test_a_cluster_that_dies_fails_its_job_and_the_retry_gets_a_new_one(with_ray):
+    rayjobs = await with_ray("old-minimal")
+    await rayjobs.apply("fragile", "sleep 1000", {}, backoffLimit=1, jobId="mine", **SHUTDOWN)
+
+    first = await rayjobs.until("fragile", jobStatus="RUNNING", jobId="mine")
+    rayjobs.processes(first)["gcs_server"].kill()
+    second = await rayjobs.until("fragile", jobStatus="RUNNING", jobId="mine-2")
+    assert not rayjobs.processes(first)
+    # `ray start --block` takes this for an orderly end, and stays.
+    rayjobs.processes(second)["raylet"].send_signal(signal.SIGTERM)
+    status = await rayjobs.until("fragile", jobDeploymentStatus="Failed", rayClusterAddress=None)
+
+    assert (status["jobStatus"], status["reason"], status["failed"]) == ("FAILED", "AppFailed", 2)
+    assert not rayjobs.processes(second)
+    for id in ("mine", "mine-2"):
+        job = await rayjobs.agent.job(id)
+        assert (job["status"], job["message"][:20]) == ("FAILED", "The Ray cluster died")
+
+
+async def test_a_late_resume_starts_anew_and_still_has_its_code(with_ray, start_agent, tmp_path):
+    rayjobs = await with_ray(config="[runtime_env]\nreference_expiry = 2")
+    agent = rayjobs.agent
+    entrypoint = f"{until_exists(tmp_path / 'gate')}; python report.py"
+    (tmp_path / "job.yaml").write_text(rayjobs.manifest("nap", entrypoint, {}, **SHUTDOWN))
+    apply = ("apply", "-f", tmp_path / "job.yaml", "--working-dir", write_code(tmp_path / "code"))
+    await rayjobs.cli(*apply)
+    first = await rayjobs.until("nap", jobStatus="RUNNING")
+    stranger = await start_agent("--gcs-address", first["rayClusterAddress"], wait=False)
+    assert await stranger.exited()
+    assert "refuses the token" in stranger.output
+
+    assert await rayjobs.cli("suspend", "nap") == "rayjob/nap suspended\n"
+    assert not rayjobs.processes(first)
+    assert (await agent.job(first["jobId"]))["status"] == "STOPPED"
+    await rayjobs.cli(*apply)
+    assert (await rayjobs.status("nap"))["jobDeploymentStatus"] == "Suspended"
+
+    await agent.kill()
+    await asyncio.sleep(2.1)  # The upload's lease runs out while nobody renews it.
+    await agent.start()
+    (tmp_path / "gate").touch()
+    await rayjobs.cli("resume", "nap")
+    status = await rayjobs.until("nap", jobDeploymentStatus="Complete")
+
+    assert status["rayClusterName"] != first["rayClusterName"]
+    assert status["jobIds"] == [first["jobId"], status["jobId"]]
+    assert report_in(await rayjobs.log("nap"))["data"] == "from the working dir"
+
+
+async def test_a_cluster_that_is_deleted_while_it_starts_leaves_nothing(with_ray):
+    rayjobs = await with_ray()
+    await rayjobs.apply("brief", "true", {})
+    status = await rayjobs.until("brief", jobDeploymentStatus="Initializing")
+    await eventually(lambda: "gcs_server" in rayjobs.processes(status))
+
+    async def taken():
+        reply = await rayjobs.agent.request("GET", "/remora/v1/rayjobs/brief")
+        return reply.status == 404 or reply.json()["metadata"]["deleting"]
+
+    deleting = asyncio.create_task(rayjobs.agent.request("DELETE", "/remora/v1/rayjobs/brief"))
+    await eventually(taken)
+    deleting.cancel()
+    await rayjobs.agent.kill()
+    await rayjobs.agent.start()
+
+    async def gone():
+        return not await rayjobs.exists("brief")
+
+    await eventually(gone)
+    assert not rayjobs.processes(status)
+    assert not list(rayjobs.temp_dir.iterdir())
+    assert await rayjobs.agent.get("/api/jobs/") == []
+
+
+async def test_a_cluster_that_cannot_run_the_job_says_why(with_ray):
+    rayjobs = await with_ray()
+    await rayjobs.apply("typo", "true", {"num-cpu": "1"}, backoffLimit=1)
+    await rayjobs.apply("greedy", "true", {}, entrypointNumCpus=2, **SHUTDOWN)
+
+    typo = await rayjobs.until("typo", jobDeploymentStatus="Failed")
+    greedy = await rayjobs.until("greedy", jobDeploymentStatus="Failed")
+
+    assert (typo["reason"], typo["failed"]) == ("SubmissionFailed", 2)
+    assert "No such option" in typo["message"]
+    assert "needs 2 CPU, and its cluster has 1" in greedy["message"]
+
+
+async def test_a_passed_deadline_is_not_retried(with_ray):
+    rayjobs = await with_ray()
+    await rayjobs.apply(
+        "late", "sleep 1000", {}, activeDeadlineSeconds=1, backoffLimit=3, **SHUTDOWN
+    )
+
+    status = await rayjobs.until("late", jobDeploymentStatus="Failed")
+
+    assert (status["reason"], status["failed"]) == ("DeadlineExceeded", 1)
+    await eventually(lambda: not any(rayjobs.temp_dir.iterdir()))
+    assert not rayjobs.processes(status)
