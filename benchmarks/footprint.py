@@ -4,8 +4,8 @@
   figure is a whole `ray[default]` head. Beside it are a minimal head and then an agent, which
   gives the same service, and an agent alone; the agent's part is the median of 3 starts.
 - Idle: each side is new and has run one job. Remora's agent is set against Ray's dashboard agent,
-  which is one of the processes that it replaces, and is also shown with the spawner that it keeps.
-  CPU is user and system time over the same 20 seconds for all.
+  which is one of the processes that it replaces, and is also shown with the processes that it
+  keeps: the spawner and a spare shim. CPU is user and system time over the same 20 seconds for all.
 - Per job: the PSS of all of a side's processes with 10 jobs running, less the same with none, less
   the `sleep` that each job is, divided by 10.
 """

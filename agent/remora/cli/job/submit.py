@@ -46,6 +46,10 @@ def _amount(text: str) -> float:
     raise click.BadParameter(f"{text!r} is not a number from 0 up.")
 
 
+def _bytes(text: str) -> int:
+    return int(Size.parse(text))
+
+
 @click.command()
 @click.argument("entrypoint", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.option("--submission-id", metavar="ID", help="The job's id [a random one].")
@@ -61,7 +65,7 @@ def _amount(text: str) -> float:
 @_json_flag("--metadata-json", dict[str, str], "Keys and values to keep with the job.")
 @click.option("--entrypoint-num-cpus", type=_amount, metavar="N", help="CPUs to reserve.")
 @click.option("--entrypoint-num-gpus", type=_amount, metavar="N", help="GPUs to reserve.")
-@click.option("--entrypoint-memory", type=Size.parse, metavar="SIZE", help="Memory to reserve.")
+@click.option("--entrypoint-memory", type=_bytes, metavar="SIZE", help="Memory to reserve.")
 @_json_flag("--entrypoint-resources", dict[str, float], "Custom resources to reserve.")
 @_json_flag("--entrypoint-label-selector", dict[str, str], "Labels that the node must have.")
 @click.option("--priority", type=int, metavar="N", help="Higher leaves the queue first [0].")
@@ -125,10 +129,15 @@ def submit(
 
 def _as_metadata(policies: dict[str, float | None]) -> dict[str, str]:
     return {
-        f"remora/{name.replace('_', '-')}": f"{value:f}".rstrip("0").rstrip(".")
+        f"remora/{name.replace('_', '-')}": _spelled(value)
         for name, value in policies.items()
         if value is not None
     }
+
+
+def _spelled(number: float) -> str:
+    """Write a number with no exponent and no needless zeros."""
+    return str(number) if isinstance(number, int) else f"{number:f}".rstrip("0").rstrip(".")
 
 
 def _see_through(client: Client, id: str, *, show_log: bool) -> Job:
