@@ -103,7 +103,7 @@ class Installer:
 
     def _write_token(self, token: str) -> None:
         path = self._layout.token
-        if path.exists() and (previous := path.read_text(errors="replace")).strip() != token:
+        if path.exists() and (previous := path.read_text("utf-8-sig", "replace")).strip() != token:
             self._write(path.with_name("token.previous"), previous)
         self._write(path, f"{token}\n")
 
@@ -113,9 +113,9 @@ class Installer:
         if not path.parent.exists():
             path.parent.mkdir(parents=True)
             path.parent.chmod(0o755)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
             try:
-                draft.write(text)
+                draft.write(text.encode())
                 draft.flush()
                 if not secret:
                     os.fchmod(draft.fileno(), 0o644)
