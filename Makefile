@@ -13,7 +13,7 @@ bench: rays
 	tests/isolated $(BIN)/python -m benchmarks $(ARGS)
 
 test-systemd: dist wheelhouse
-	tests/systemd/run dist/*.whl
+	tests/systemd/run dist/*.whl dist/*.deb
 
 dist: .venv/installed-dev
 	rm -rf dist
