@@ -121,13 +121,14 @@ class Workers:
                 socket.SOL_SOCKET, socket.SO_PEERCRED, 12
             )
             if struct.unpack("iII", peer)[1] != os.geteuid():
-                return None
+                return
             try:
                 request = msgspec.json.decode(await reader.readline(), type=Request)
             except (msgspec.DecodeError, ValueError):
-                return None
+                return
             if not await self._is_ours(request):
-                return send(declined=True)
+                send(declined=True)
+                return
             owner = f"worker-{uuid.uuid4().hex}"
             self._starting.add(owner)
             answer = self._agent.spawn(self._answer(request, owner, send))
