@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 import yaml
 
-from remora.testing import eventually
+from remora.testing import AgentProcess, eventually
 from support.processes import free_port
 from support.ray import Ray, run_in
 from support.reservations import bridge_of, in_driver
@@ -28,7 +28,8 @@ app = greet.bind()
 
 @pytest.fixture(params=["serve", "old-serve"])
 def ray(request):
-    with Ray(request.param) as ray:
+    # On a busy machine, Serve would give up on its proxy while that still starts.
+    with Ray(request.param, env={"RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60"}) as ray:
         ray.start_head()
         yield ray
 
@@ -47,8 +48,12 @@ async def serve(ray, agent, *arguments):
     return done.stdout
 
 
-async def test_deploy_status_config_and_shutdown(ray, start_agent, tmp_path):
-    agent = await ray.start_agent(start_agent)
+async def test_deploy_status_config_and_shutdown(ray, start_agent, tmp_path, monkeypatch):
+    flags = []
+    if ray.environment == "old-serve":  # Its `serve` command has no way to send a token.
+        flags = ["--no-auth"]
+        monkeypatch.setattr(AgentProcess, "auth", {})
+    agent = await ray.start_agent(start_agent, *flags)
     port = free_port()
     config = config_for(tmp_path, port)
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
