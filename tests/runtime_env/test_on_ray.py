@@ -1,6 +1,7 @@
 """Runtime environments inside remote tasks, on clusters of plain `pip install ray`."""
 
 import json
+import random
 import textwrap
 
 import pytest
@@ -226,6 +227,10 @@ class TestTwoNodes:
 
         assert "REFUSED True" in log
         assert seen(log) == [None, "the driver's"]
+
+    async def test_a_large_package_goes_through_the_gcs_to_another_agent(self, agents):
+        env = {"working_dir": await upload(agents[0], {"large": random.randbytes(2_000_000)})}
+        assert await agents[1].run("wc -c <large", runtime_env=env) == "2000000\n"
 
     async def test_a_cluster_that_is_not_the_store_gets_everything(
         self, cluster, start_agent, tmp_path

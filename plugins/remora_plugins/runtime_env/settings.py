@@ -33,4 +33,4 @@ class RuntimeEnvSettings(Settings, frozen=True):
 
     @property
     def lease_seconds(self) -> float:
-        return max(self.reference_expiry, _SHORTEST_LEASE_SECONDS)
+        return max(float(self.reference_expiry), _SHORTEST_LEASE_SECONDS)

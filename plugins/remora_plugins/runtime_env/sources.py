@@ -118,7 +118,9 @@ class Sources:
             if uri.startswith(PREFIX) or not (key and await self._cache.use(key, owner)):
                 key, version = "", None
             if not key or turn.last_done < wanted_at:
-                download = Download(uri, target, version, self._settings.max_package_size, setup)
+                download = Download(
+                    uri, target, version, int(self._settings.max_package_size), setup
+                )
                 fetched = await self._with_retries(scheme, download)
                 if fetched.path:
                     return fetched.path, fetched.digest
