@@ -15,10 +15,14 @@ from remora.api import (
     RayClusters,
     RayDriver,
     Unavailable,
+    Usage,
 )
 
 # What Ray knows only adds to a record, so a slow GCS must not hold up a status or an answer.
 _PATIENCE_SECONDS = 1.0
+# Loading Ray takes several times this, so a quicker job is spared a call that costs as much as it.
+_TOO_SOON_FOR_A_DRIVER_MS = 250
+_TOO_LITTLE_CPU_FOR_A_DRIVER_SECONDS = 0.03
 
 
 def home_cluster(agent: Agent) -> RayCluster | None:
@@ -34,6 +38,16 @@ def with_drivers(job: Job, drivers: Iterable[RayDriver]) -> Job:
         return job
     known = tuple(dict.fromkeys([*job.drivers, *links]))
     return replace(job, drivers=known, ray_session=known[-1].session)
+
+
+def too_slight_for_a_driver(job: Job, until: int, usage: Usage | None = None) -> bool:
+    """Whether the current attempt has had too little time, and CPU if known, to start one."""
+    started = job.attempts[-1].start_time if job.attempts else None
+    return (
+        started is not None
+        and until - started < _TOO_SOON_FOR_A_DRIVER_MS
+        and (usage is None or usage.cpu_seconds < _TOO_LITTLE_CPU_FOR_A_DRIVER_SECONDS)
+    )
 
 
 async def ask_for_drivers(agent: Agent, job: Job) -> list[RayDriver] | None:

@@ -23,6 +23,7 @@ from remora.api import (
     RemoraError,
     Reservations,
     Unavailable,
+    now_ms,
 )
 from remora_plugins.jobs import drivers, requests
 from remora_plugins.jobs.book import Book
@@ -178,7 +179,10 @@ class LocalJobs:
 
     async def with_fresh_drivers(self, job: Job) -> Job:
         """Ask Ray about a job whose drivers may have changed, and keep the answer."""
-        if job.status is not JobStatus.RUNNING and not job.drivers_unknown:
+        running = job.status is JobStatus.RUNNING
+        if not job.drivers_unknown and (
+            not running or drivers.too_slight_for_a_driver(job, now_ms())
+        ):
             return job
         found = await drivers.ask_for_drivers(self._agent, job)
         if found is None:

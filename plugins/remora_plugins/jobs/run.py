@@ -202,7 +202,11 @@ class Run:
         )
 
     async def _conclude(self, outcome: Outcome) -> None:
-        found = await drivers.ask_for_drivers(self._agent, self.job) if self._tree else []
+        found: list[RayDriver] | None = []
+        if self._tree and not drivers.too_slight_for_a_driver(
+            self.job, outcome.time, outcome.usage
+        ):
+            found = await drivers.ask_for_drivers(self._agent, self.job)
 
         def concluded(job: Job) -> Job:
             job = replace(
