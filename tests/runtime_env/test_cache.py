@@ -164,3 +164,50 @@ async def test_other_plugins_add_fields_and_schemes(start_agent, tmp_path):
         job = await agent.wait_until(await agent.submit("true", runtime_env={field: 1}), "FAILED")
         assert cause in job["message"]
     assert (await agent.plugin("runtime_env"))["last_error"] is None
+
+
+IMPATIENT = """
+    async def interrupt(agent, value, setup):
+        async def build(step):
+            await step.run("Waiting", "sh", "-c", "touch $0; sleep 60", started)
+
+        started = setup.directory / "started"
+        for work in (lambda: build(setup), lambda: setup.cached("slow", "slow", build)):
+            for once_started in (False, True):
+                started.unlink(missing_ok=True)
+                task = asyncio.create_task(work())
+                while once_started and not started.exists():
+                    await asyncio.sleep(0.01)
+                while not task.done():
+                    await asyncio.sleep(0)
+                    task.cancel()
+
+    @hookimpl
+    def runtime_env_fields():
+        return [RuntimeEnvField("interrupt", set_up=interrupt)]
+
+    @table.get("/holds")
+    async def holds(agent, request):
+        return [hold.owner for hold in agent.holds.held(plugin="runtime_env")]
+
+    @table.post("/holds/{owner}")
+    async def take(agent, request):
+        await agent.holds.take([Hold("runtime_env", request.match_info["owner"], "cache", "key")])
+"""
+
+
+async def test_no_hold_outlives_work_that_was_cut_short(start_agent, tmp_path):
+    agent = await start_agent(plugins=write_plugins(tmp_path, impatient=IMPATIENT))
+
+    async def nothing_is_held():
+        return await agent.get("/holds") == []
+
+    await agent.run("true", runtime_env={"interrupt": 1})
+    await eventually(nothing_is_held)
+
+    # As a power cut leaves them: in the journal, with no file beside them.
+    for owner in ("helper-1", "build-1", "worker-1"):
+        await agent.request("POST", f"/holds/{owner}")
+    assert len(await agent.get("/holds")) == 3
+    await agent.restart()
+    await eventually(nothing_is_held)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from remora.api import Agent, Step
 from remora_plugins.runtime_env.cache import Cache
-from remora_plugins.runtime_env.commands import Commands, Workplace, release
+from remora_plugins.runtime_env.commands import Commands, Workplace, holding
 
 Fill = Callable[[Step], Awaitable[None]]
 Listener = Callable[[str], None]
@@ -63,13 +63,9 @@ class Builds:
         # The job that began this may be stopped while others wait, so its inputs are held anew.
         owner = f"build-{uuid.uuid4().hex}"
         held = self._agent.holds.held(plugin=self._agent.plugin, owner=first)
-        try:
-            await self._agent.holds.take(
-                [replace(h, owner=owner) for h in held if h.kind == "cache"]
-            )
+        inputs = [replace(hold, owner=owner) for hold in held if hold.kind == "cache"]
+        async with holding(self._agent, owner, inputs):
             async with self._cache.draft() as directory:
                 await fill(Workplace(self._commands, directory, tell))
                 await self._cache.commit(key, directory, label)
             return self._cache.find(key) or directory
-        finally:
-            self._agent.spawn(release(self._agent, owner))

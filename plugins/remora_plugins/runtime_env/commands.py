@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 
 from remora.api import Agent, Hold, JobFailure, Tree, TreeSpec, Unavailable, redact_urls
@@ -61,21 +61,20 @@ class Commands:
             log=self._directory / name,
             grace_seconds=1,
         )
-        await self._agent.holds.take([Hold(self._agent.plugin, name, "helper")])
-        try:
-            spec.log.touch()
-            tree = await self._agent.trees.start(spec)
-            output = ""
-            async with contextlib.aclosing(self._follow(tree, spec.log)) as pieces:
-                async for lines in pieces:
-                    output = (output + lines)[-_KEPT_CHARACTERS:]
-                    if say:
-                        say(lines)
-            ended = await tree.wait()
-        finally:
-            # Ended before we return, because the caller may remove what it writes to.
-            await asyncio.shield(self.end(name))
-            self._agent.spawn(release(self._agent, name))
+        async with holding(self._agent, name, [Hold(self._agent.plugin, name, "helper")]):
+            try:
+                spec.log.touch()
+                tree = await self._agent.trees.start(spec)
+                output = ""
+                async with contextlib.aclosing(self._follow(tree, spec.log)) as pieces:
+                    async for lines in pieces:
+                        output = (output + lines)[-_KEPT_CHARACTERS:]
+                        if say:
+                            say(lines)
+                ended = await tree.wait()
+            finally:
+                # Ended before we return, because the caller may remove what it writes to.
+                await asyncio.shield(self.end(name))
         if ended.code != 0:
             tail = "\n".join(redact_urls(output).strip().splitlines()[-_TAIL_LINES:])
             if ended.lost_log_bytes:
@@ -109,6 +108,16 @@ class Commands:
             ended.cancel()
         if rest:
             yield rest
+
+
+@contextlib.asynccontextmanager
+async def holding(agent: Agent, owner: str, holds: Sequence[Hold]) -> AsyncIterator[None]:
+    """Keep `owner`'s holds for a block, however and however often it is cancelled."""
+    try:
+        await agent.holds.take(holds)  # Even if this is cancelled, its write goes through.
+        yield
+    finally:
+        agent.spawn(release(agent, owner))
 
 
 async def release(agent: Agent, owner: str) -> None:

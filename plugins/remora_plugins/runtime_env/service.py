@@ -27,7 +27,7 @@ async def running(agent: Agent) -> AsyncIterator[None]:
     agent.provide(Packages, packages)
 
     for owner in {hold.owner for hold in agent.holds.held(plugin=agent.plugin)}:
-        if owner.startswith(("helper-", "build-")):
+        if owner.startswith(("helper-", "build-")) or workers.has_lost(owner):
             agent.spawn(release(agent, owner))
     agent.supervise(uploads.keep_leased)
     agent.supervise(lambda: cache.keep_tidy(workers.release_ended))

@@ -112,8 +112,9 @@ class Uploads:
         """Keep a cached archive where the job's workers look for it, until the job ends."""
         lease = Lease(name, key, self._place(job.ray_address))
         if lease not in self._leases(job.uid):
-            await self._agent.holds.take([self._hold(lease, job)])
+            # In this order, so that an interruption leaves no lease without its copy.
             await self._cache.use(key, job.uid)
+            await self._agent.holds.take([self._hold(lease, job)])
         self._wanted.set()
         # Renewals put it there once the cluster answers, and the job may not need it before.
         with contextlib.suppress(Unavailable):

@@ -102,6 +102,10 @@ class Workers:
             for owner in ended:
                 (self._locks / owner).unlink(missing_ok=True)
 
+    def has_lost(self, owner: str) -> bool:
+        """A power cut can take a worker's lock file, and leave its holds in the journal."""
+        return owner.startswith("worker-") and not (self._locks / owner).exists()
+
     def _is_locked(self, owner: str) -> bool:
         with (self._locks / owner).open() as lock:
             try:
