@@ -1,5 +1,7 @@
 """Paging through finished jobs, and letting old ones go."""
 
+import asyncio
+
 import pytest
 
 from support.jobs import wait_until_gone
@@ -71,3 +73,18 @@ async def test_retention_takes_the_oldest_and_never_an_unfinished_job(start_agen
     await wait_until_gone(agent, max(set("01234") - set(kept)))
 
     assert await ids(agent) == kept
+
+
+async def test_a_job_that_moves_between_two_statuses_of_a_filter_is_listed_once(agent):
+    async def watch_it_start(id):
+        query, statuses = f"status=RUNNING&status=PENDING&metadata=id={id}", []
+        while statuses != ["RUNNING"]:
+            page = await agent.get(f"/remora/v1/jobs?{query}")
+            statuses = [job["status"] for job in page["jobs"]]
+            assert statuses in (["PENDING"], ["RUNNING"])
+
+    async def submit_and_watch(id):
+        await agent.submit("sleep 999", metadata={"id": id})
+        await asyncio.gather(*(watch_it_start(id) for _ in range(4)))
+
+    await asyncio.gather(*map(submit_and_watch, "abcdefgh"))

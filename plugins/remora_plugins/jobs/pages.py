@@ -8,11 +8,12 @@ _PAIR = "{0}.key = ? AND {0}.value = ?"
 
 async def read_page(journal: Journal, query: JobQuery) -> list[Job]:
     # One index walk for each status, because SQLite would sort all rows to merge them itself.
+    # All are one statement, or a job that moved on between two would be missed or listed twice.
     statuses: list[JobStatus | None] = [*set(query.status)] or [None]
-    jobs = []
-    for status in statuses:
-        sql, values = _select(query, status)
-        jobs += [decode_job(record) for (record,) in await journal.scan(sql, *values)]
+    walks = [_select(query, status) for status in statuses]
+    sql = " UNION ALL ".join(f"SELECT record FROM ({select})" for select, _ in walks)
+    rows = await journal.scan(sql, *(value for _, values in walks for value in values))
+    jobs = [decode_job(record) for (record,) in rows]
     return sorted(jobs, key=query.position, reverse=True)[: query.limit]
 
 
