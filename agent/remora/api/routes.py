@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar, cast, get_origin, get_type_hints
+from types import UnionType
+from typing import TYPE_CHECKING, Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -118,9 +119,16 @@ def read_query(request: web.Request, type: type[T]) -> T:
 
 @functools.cache
 def _list_fields(type: Any) -> set[str]:
-    return {
-        name for name, hint in get_type_hints(type).items() if get_origin(hint) in (list, tuple)
-    }
+    names = getattr(type, "__struct_fields__", ())
+    keys = dict(zip(names, getattr(type, "__struct_encode_fields__", ()), strict=True))
+    return {keys.get(name, name) for name, hint in get_type_hints(type).items() if _is_list(hint)}
+
+
+def _is_list(hint: Any) -> bool:
+    kind = get_origin(hint) or hint
+    if kind in (Union, UnionType):
+        return any(map(_is_list, get_args(hint)))
+    return kind in (list, tuple, set, frozenset, Sequence)
 
 
 def from_browser(request: web.Request) -> bool:
