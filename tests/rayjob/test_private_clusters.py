@@ -191,3 +191,21 @@ async def test_a_passed_deadline_is_not_retried(with_ray):
     assert (status["reason"], status["failed"]) == ("DeadlineExceeded", 1)
     await eventually(lambda: not any(rayjobs.temp_dir.iterdir()))
     assert not rayjobs.processes(status)
+
+
+async def test_a_drained_node_starts_no_cluster_and_start_timeout_counts_from_the_start(with_ray):
+    rayjobs = await with_ray(config="start_timeout = '300ms'")
+    await rayjobs.agent.request("PUT", "/remora/v1/drain")
+    await rayjobs.apply("slow", "true", {}, backoffLimit=1, **SHUTDOWN)
+    await rayjobs.until("slow", message="This node is drained and starts no cluster or job.")
+    assert not any(rayjobs.temp_dir.iterdir())
+
+    resumed = time.monotonic()
+    await rayjobs.agent.request("DELETE", "/remora/v1/drain")
+    status = await rayjobs.until("slow", jobDeploymentStatus="Failed")
+
+    assert time.monotonic() - resumed >= 2 * 0.3
+    assert (status["reason"], status["failed"], status["jobIds"]) == ("SubmissionFailed", 2, [])
+    assert status["message"].startswith("The Ray cluster was not ready within 0.3 s.")
+    await eventually(lambda: not any(rayjobs.temp_dir.iterdir()))
+    assert not rayjobs.processes(status)

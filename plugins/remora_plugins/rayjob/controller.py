@@ -11,7 +11,6 @@ from remora_plugins.rayjob import records, transitions
 from remora_plugins.rayjob.head import Head, HeadFailure, plan_cluster
 from remora_plugins.rayjob.managed_jobs import ManagedJobs
 from remora_plugins.rayjob.records import Phase, Record, Run
-from remora_plugins.rayjob.settings import RayJobSettings
 
 _POLL_SECONDS = 0.1
 _RETRY_SECONDS = 1.0
@@ -92,12 +91,13 @@ class Controller:
     async def _submit_once_ready(self, record: Record, run: Run, jobs: ManagedJobs) -> None:
         work, address = record.manifest.work, None
         if record.cluster:
+            if self._agent.require(Jobs).drain_state().draining:
+                raise Unavailable("This node is drained and starts no cluster or job.")
             head = Head(self._agent, record.cluster)
             address = await head.bring_up(work.ray_start_params or {}, work.amounts)
             if address is None:
-                limit = self._agent.settings(RayJobSettings).start_timeout
-                if now_ms() - max(run.start_time, self._agent.status().start_time) > limit * 1000:
-                    raise HeadFailure(f"The Ray cluster was not ready within {limit:g} s.")
+                head.check_not_overdue()
+                await self._change(lambda r: replace(r, message="The Ray cluster is starting."))
                 await self._wait(_POLL_SECONDS)
                 return
         await jobs.submit(run.job_id, address)

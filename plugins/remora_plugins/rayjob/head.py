@@ -18,6 +18,7 @@ from remora.api import (
     RemoraError,
     TreeSpec,
     Unavailable,
+    now_ms,
 )
 from remora_plugins.rayjob import start_params
 from remora_plugins.rayjob.records import PrivateCluster
@@ -70,6 +71,13 @@ class Head:
         if amounts and not await self._reserve(address, node, amounts):
             return None
         return address
+
+    def check_not_overdue(self) -> None:
+        """Raise `HeadFailure` past `start_timeout`. Time with no agent to see it does not count."""
+        limit = self._agent.settings(RayJobSettings).start_timeout
+        tree = self._agent.trees.find(self._hold.owner)
+        if tree and now_ms() - max(tree.start_time, self._agent.status().start_time) > limit * 1000:
+            raise self._failure(self._hold, f"The Ray cluster was not ready within {limit:g} s")
 
     async def check(self) -> None:
         """Raise `HeadFailure` if a cluster that was ready has died."""
@@ -128,8 +136,11 @@ class Head:
     def _check_tree(self, hold: Hold, problem: str) -> None:
         tree = self._agent.trees.find(hold.owner)
         if tree is None or not tree.running:
-            output = _tail(self._log_of(hold))
-            raise HeadFailure(f"{problem}. Its last output:\n{output}" if output else f"{problem}.")
+            raise self._failure(hold, problem)
+
+    def _failure(self, hold: Hold, problem: str) -> HeadFailure:
+        output = _tail(self._log_of(hold))
+        return HeadFailure(f"{problem}. Its last output:\n{output}" if output else f"{problem}.")
 
     def _log_of(self, hold: Hold) -> Path:
         return self._directory / f"{hold.kind}.log"

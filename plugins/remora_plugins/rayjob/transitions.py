@@ -19,7 +19,7 @@ def begun(record: Record, cluster: PrivateCluster | None) -> Record:
         record,
         phase=Phase.INITIALIZING,
         reason=None,
-        message="The Ray cluster is starting." if cluster else "The job is being submitted.",
+        message="The job has not been submitted yet.",
         start_time=record.start_time or now_ms(),
         run=Run(job_id=job_id, start_time=now_ms(), cluster=cluster),
     )
