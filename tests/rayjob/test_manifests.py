@@ -129,6 +129,7 @@ REFUSALS = [
     (BOMB, "too large"),
     (rayjob(SELECTED) * 2, "line 7: the key 'apiVersion' appears twice"),
     (f"{rayjob(SELECTED)}---\n" * 2, "two RayJobs named 'x'"),
+    (f"{rayjob(SELECTED, 'jobId: j', metadata='{generateName: x}')}---\n" * 2, "the jobId 'j'"),
     (rayjob(SELECTED, version="v2"), "'apiVersion'"),
     (rayjob(SELECTED, metadata="{name: ../x}"), "lower-case letters"),
     (rayjob(SELECTED, metadata="{}"), "lacks the key 'name'"),

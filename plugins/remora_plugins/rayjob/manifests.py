@@ -3,6 +3,7 @@
 import base64
 import re
 import secrets
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -99,6 +100,9 @@ def read_manifests(documents: Sequence[Any]) -> tuple[list[Manifest], str | None
             ignored.append(f"in the RayJob {manifest.name!r}, {', '.join(fields)}")
     if not manifests:
         raise BadRequest("The manifest has no document of kind: RayJob.")
+    ids = Counter(manifest.work.job_id for manifest in manifests.values())
+    if shared := next((id for id, count in ids.items() if id and count > 1), None):
+        raise BadRequest(f"The manifest has two RayJobs with the jobId {shared[:80]!r}.")
     notice = f"Ignored, because only Kubernetes can honour them: {'; '.join(ignored)}."
     return list(manifests.values()), notice if ignored else None
 
