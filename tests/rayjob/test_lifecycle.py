@@ -52,6 +52,25 @@ async def test_a_manifest_is_taken_whole_or_not_at_all(rayjobs):
     assert not await rayjobs.exists("new")
 
 
+async def test_a_manifest_that_lies_among_the_code_can_be_edited(rayjobs, tmp_path):
+    code = tmp_path / "code"
+    (code / "deploy").mkdir(parents=True)
+    manifest = code / "deploy" / "job [1].yaml"
+    apply = ("apply", "-f", str(manifest), "--working-dir", str(code))
+    spec = {"entrypoint": "find . -type f", "runtimeEnvYAML": "excludes: [big]"}
+    for name in ("main.py", "big"):
+        (code / name).touch()
+    manifest.write_text(rayjobs.manifest("near", **spec))
+    await rayjobs.cli(*apply)
+    await rayjobs.until("near", jobDeploymentStatus="Complete")
+
+    manifest.write_text(rayjobs.manifest("near", shutdownAfterJobFinishes=True, **spec))
+    assert await rayjobs.cli(*apply) == "rayjob/near configured\n"
+    (code / "main.py").write_text("changed")
+    assert "with another working_dir" in (await rayjobs.agent.cli("rayjob", *apply)).stderr
+    assert await rayjobs.log("near") == "./main.py\n"
+
+
 async def test_the_job_stays_until_the_rayjob_is_deleted(start_agent, rayjobs_of):
     agent = await start_agent(config="[jobs]\nkeep_count = 1")
     rayjobs = rayjobs_of(agent)

@@ -1,8 +1,11 @@
 """`remora rayjob`."""
 
+import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, Any
 
 import click
@@ -12,6 +15,7 @@ from remora import Client
 from remora.api import (
     NotFound,
     Unavailable,
+    convert,
     json_option,
     pass_client,
     print_fields,
@@ -48,7 +52,8 @@ def apply(
 
     documents = [found for f in files for found in read_documents(f.read(), f"The file {f.name}")]
     read_manifests(documents)  # So that a mistake shows before a long upload.
-    items = [_for_the_agent(client, document, working_dir) for document in objects(documents)]
+    paths = [Path(file.name) for file in files]
+    items = [_for_the_agent(client, found, working_dir, paths) for found in objects(documents)]
     applied = client.request("POST", _ROOT, Applied, json={"kind": "List", "items": items})
     if applied.notice:
         print_notice(applied.notice)
@@ -154,7 +159,9 @@ def delete(client: Client, names: tuple[str, ...]) -> None:
         click.echo(f"rayjob/{_bare(name)} {'deleted' if gone else 'is being deleted'}")
 
 
-def _for_the_agent(client: Client, document: dict[str, Any], working_dir: str | None) -> object:
+def _for_the_agent(
+    client: Client, document: dict[str, Any], working_dir: str | None, manifests: list[Path]
+) -> object:
     """Return the document with what its runtime environment needs from this machine uploaded."""
     from remora_plugins.rayjob.manifests import runtime_env_of
 
@@ -164,8 +171,24 @@ def _for_the_agent(client: Client, document: dict[str, Any], working_dir: str | 
         name = metadata.get("name") if isinstance(metadata, dict) else None
         return {"kind": document["kind"], "metadata": {"name": name}}
     runtime_env = runtime_env_of(document) | ({"working_dir": working_dir} if working_dir else {})
-    uploaded = msgspec.json.encode(client.upload_runtime_env(runtime_env)).decode()
+    uploaded = msgspec.json.encode(_upload_without(client, runtime_env, manifests)).decode()
     return document | {"spec": document["spec"] | {"runtimeEnv": None, "runtimeEnvYAML": uploaded}}
+
+
+def _upload_without(
+    client: Client, runtime_env: dict[str, Any], manifests: list[Path]
+) -> dict[str, Any]:
+    """A manifest is not code: to edit one must change no package, and it may hold a Secret."""
+    given = runtime_env.get("excludes") or []
+    patterns = [*convert(given, list[str], "The runtime_env's excludes")]
+    if isinstance(working_dir := runtime_env.get("working_dir"), str):
+        root = os.path.realpath(os.path.expanduser(working_dir))
+        for path in (path.parent.resolve() / path.name for path in manifests):
+            if path.is_relative_to(root):
+                patterns.append("/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", str(path.relative_to(root))))
+    uploaded = client.upload_runtime_env(runtime_env | {"excludes": patterns})
+    del uploaded["excludes"]
+    return uploaded | ({"excludes": given} if given else {})
 
 
 def _bare(name: str) -> str:

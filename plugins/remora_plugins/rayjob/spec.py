@@ -61,11 +61,14 @@ class Work(Camel, frozen=True):
         return {name: n for name, n in (*self.entrypoint_resources.items(), *usual.items()) if n}
 
     def differences(self, other: Self) -> list[str]:
-        return [
+        fields = [
             field.encode_name
             for field in msgspec.structs.fields(self)
-            if getattr(self, field.name) != getattr(other, field.name)
+            if field.name != "runtime_env"
+            and getattr(self, field.name) != getattr(other, field.name)
         ]
+        ours, theirs = self.runtime_env, other.runtime_env
+        return fields + [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
 
     def request(self) -> JobRequest:
         request = JobRequest(
