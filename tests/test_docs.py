@@ -40,6 +40,10 @@ def first_cells(text):
     return " ".join(re.findall(r"^\| (`.*?) \|", text, re.M))
 
 
+def is_provisional(member):
+    return hasattr(getattr(member, "fget", member), "remora_provisional")
+
+
 def test_every_hook_is_documented_with_its_arguments():
     signatures = {
         f"{name}({', '.join(inspect.signature(hook).parameters)})"
@@ -64,7 +68,8 @@ def test_every_member_of_the_agent_and_of_each_service_is_documented():
         name = protocol.__name__
         rows = re.findall(rf"^\| `{name}` \|.*", PLUGINS, re.M)
         documented = names_in(section(PLUGINS, f"`{name}`") + " ".join(rows))
-        members = {*vars(protocol), *inspect.get_annotations(protocol)}
+        lasting = (name for name, member in vars(protocol).items() if not is_provisional(member))
+        members = {*lasting, *inspect.get_annotations(protocol)}
         missing += [f"{name}.{m}" for m in sorted(members - documented) if not m.startswith("_")]
 
     assert remora.api.Agent in protocols

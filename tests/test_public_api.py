@@ -6,7 +6,10 @@ went away or changed breaks someone's plugin, and calls for a new `API_VERSION`.
 
 import ast
 import importlib
+import re
 from pathlib import Path
+
+from remora.api import provisional
 
 PINNED = Path(__file__).with_name("public_api.txt")
 HOOKS = "remora.api.hookspecs"
@@ -47,22 +50,29 @@ def name_of(node):
 
 
 def outline(node):
-    """Return a definition's lines without bodies, docstrings and private members."""
+    """Return a definition's lines without bodies, docstrings, private and provisional members."""
     if isinstance(node, ast.Assign | ast.AnnAssign):
         return [ast.unparse(node)]
     members = node.body if isinstance(node, ast.ClassDef) else []
     node.body = [ast.Pass()]
     heading = " ".join(ast.unparse(node).splitlines()[:-1]).removesuffix(":")
-    public = (member for member in members if is_public(name_of(member)))
+    public = (member for member in members if is_public(member))
     return [heading, *(f"    {line}" for member in public for line in outline(member))]
 
 
-def is_public(name):
-    return name is not None and (not name.startswith("_") or name.endswith("_"))
+def is_public(member):
+    name = name_of(member)
+    if name is None or re.search(r"^@provisional$|^\w+: Provisional\[", ast.unparse(member), re.M):
+        return False
+    return not name.startswith("_") or name.endswith("_")
 
 
 def test_the_public_api_is_as_pinned():
     assert public_api() == PINNED.read_text(), __doc__
+
+
+def test_nothing_that_is_pinned_is_typed_with_a_provisional_name():
+    assert re.findall(rf"\b(?:{'|'.join(provisional.__all__)})\b", public_api()) == []
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from remora.api import join_address, redact_urls, split_address
+from remora.api import redact_urls
+from remora.api.provisional import join_address, split_address
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 hosts = st.ip_addresses().map(str) | st.from_regex(r"[a-z][a-z0-9.-]{0,20}", fullmatch=True)

@@ -7,6 +7,7 @@ import asyncio, contextlib, sys, threading, time
 import click
 from aiohttp import web
 from remora.api import *
+from remora.api.provisional import *
 
 REMORA_API = 1
 table = Routes()

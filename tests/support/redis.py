@@ -9,7 +9,7 @@ from pathlib import Path
 
 import redis
 
-from remora.api import join_address
+from remora.api.provisional import join_address
 from support.processes import free_port
 from support.ray import TOKEN
 

@@ -1,12 +1,12 @@
-"""Everything that a plugin may use. The rest of the `remora` package is private to it.
+"""What a plugin may rely on in every release. See `provisional` for what may still change.
 
+The rest of the `remora` package is private.
 The CLI imports this too, so nothing here may import aiohttp or asyncio when it loads.
 """
 
 from typing import TYPE_CHECKING
 
-from remora.api.addresses import is_loopback, join_address, split_address
-from remora.api.agent import Agent, Contribution, Implementation, time_limit
+from remora.api.agent import Agent, time_limit
 from remora.api.cluster import Cluster, Node
 from remora.api.errors import (
     BadRequest,
@@ -22,12 +22,10 @@ from remora.api.errors import (
     StoreRefused,
     TooLarge,
     Unavailable,
-    suggestion,
 )
 from remora.api.hookspecs import API_VERSION, hookimpl
-from remora.api.job_views import DrainState, DriverInfo, JobDetails, JobPage, JobQuery
+from remora.api.job_views import DriverInfo, JobDetails, JobPage, JobQuery
 from remora.api.jobs import (
-    JOB_UID_KEY,
     Attempt,
     DriverLink,
     Job,
@@ -59,14 +57,12 @@ from remora.api.runtime_env import (
     Download,
     Fetched,
     Package,
-    Packages,
     RuntimeEnvField,
     Setup,
     Step,
-    StoredPackage,
     UriScheme,
 )
-from remora.api.services import Jobs, LogChunk, Logs, Placement, Reservations
+from remora.api.services import Jobs, LogChunk, Logs
 from remora.api.settings import AgentSettings, Settings
 from remora.api.snapshot import Metric, Partial, Section
 from remora.api.snapshot_views import (
@@ -109,7 +105,6 @@ else:
 
 __all__ = [
     "API_VERSION",
-    "JOB_UID_KEY",
     "Agent",
     "AgentSettings",
     "AgentStatus",
@@ -120,10 +115,8 @@ __all__ = [
     "Cluster",
     "ConfigError",
     "Conflict",
-    "Contribution",
     "DiskFull",
     "Download",
-    "DrainState",
     "Driver",
     "DriverInfo",
     "DriverLink",
@@ -133,7 +126,6 @@ __all__ = [
     "Gpu",
     "Hold",
     "Holds",
-    "Implementation",
     "Job",
     "JobDetails",
     "JobEvent",
@@ -154,9 +146,7 @@ __all__ = [
     "NotFound",
     "NotSupported",
     "Package",
-    "Packages",
     "Partial",
-    "Placement",
     "PluginError",
     "PluginStatus",
     "Policy",
@@ -169,7 +159,6 @@ __all__ = [
     "RayNode",
     "RayPlacementGroup",
     "RemoraError",
-    "Reservations",
     "Resources",
     "Route",
     "Routes",
@@ -188,7 +177,6 @@ __all__ = [
     "Store",
     "StoreRefused",
     "StoreStatus",
-    "StoredPackage",
     "StreamEvent",
     "Submission",
     "TooLarge",
@@ -205,8 +193,6 @@ __all__ = [
     "format_time",
     "from_browser",
     "hookimpl",
-    "is_loopback",
-    "join_address",
     "json_option",
     "now_ms",
     "pass_client",
@@ -218,7 +204,5 @@ __all__ = [
     "read_query",
     "redact_runtime_env",
     "redact_urls",
-    "split_address",
-    "suggestion",
     "time_limit",
 ]

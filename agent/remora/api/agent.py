@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from remora.api.jobs import JobEvent
 from remora.api.journal import Holds, Journal
+from remora.api.marks import provisional
 from remora.api.processes import Trees
 from remora.api.routes import Route
 from remora.api.settings import AgentSettings, Settings
@@ -101,6 +102,7 @@ class Agent(Protocol):
         """Ray's token, if there is one. `config.auth` says whether our own port asks for it."""
 
     @property
+    @provisional
     def read_only_token(self) -> str | None:
         """A value for the auth cookie that allows reading and nothing else."""
 
@@ -133,6 +135,7 @@ class Agent(Protocol):
 
     def status(self) -> AgentStatus: ...
 
+    @provisional
     def routes(self) -> list[Route]:
         """Return every route that the agent serves."""
 
@@ -163,11 +166,14 @@ class Agent(Protocol):
     def watch(self, path: Path, changed: asyncio.Event) -> AbstractContextManager[None]:
         """While the context is open, set `changed` whenever the file is written to."""
 
+    @provisional
     def implementations(self, hook: str) -> list[Implementation]:
         """Return the running plugins' implementations of an async hook, in call order."""
 
+    @provisional
     def contributions(self, hook: str) -> list[Contribution]:
         """Return the items that plugins declared in a hook, those of failed plugins too."""
 
+    @provisional
     async def announce(self, event: JobEvent) -> None:
         """Queue an event for every plugin's `job_changed` hook."""

@@ -11,6 +11,7 @@ import msgspec
 from remora.api.job_views import JobQuery
 from remora.api.jobs import Job
 from remora.api.journal import Hold
+from remora.api.marks import provisional
 from remora.api.status import PluginStatus
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Cluster(Protocol):
     async def nodes(self) -> list[Node]:
         """Return every agent, this one included. One with a recent heartbeat counts as alive."""
 
+    @provisional
     async def answers(self, agent_id: str) -> bool:
         """Return whether another agent answers now, whatever its heartbeat says."""
 
@@ -51,26 +53,33 @@ class Cluster(Protocol):
         The request's body must not have been read.
         """
 
+    @provisional
     def claim(self, job: Job) -> AbstractAsyncContextManager[None]:
         """Reserve the id that a caller chose for a new job, or raise `DuplicateId`.
 
         Put the job on disk within the context. If that does not happen, the id is free again.
         """
 
+    @provisional
     async def find(self, id: str) -> Job | None:
         """Return another agent's job: from its owner if that answers, else the store's copy."""
 
+    @provisional
     async def forward_job(self, request: web.Request, job: Job) -> web.StreamResponse:
         """Have the owner of a job that `find` returned answer a request about it."""
 
+    @provisional
     async def relay_log(self, job: Job, socket: web.WebSocketResponse) -> None:
         """Send the log of a job that was just handed over to a follower, until the job ends."""
 
+    @provisional
     def jobs(self) -> AsyncGenerator[list[Job]]:
         """Yield the other agents' jobs in batches."""
 
+    @provisional
     async def page(self, query: JobQuery) -> list[Job]:
         """Return up to `query.limit` of the other agents' jobs, newest first."""
 
+    @provisional
     async def hand_over(self, job: Job, holds: Sequence[Hold]) -> bool:
         """Offer a job to the agent `job.handing_to`. False if that refuses or is dead."""

@@ -6,6 +6,7 @@ import msgspec
 
 from remora.api.errors import BadRequest
 from remora.api.jobs import DriverLink, Job, JobStatus
+from remora.api.marks import provisional
 from remora.api.ray import RayDriver
 from remora.api.redaction import redact_runtime_env
 
@@ -18,6 +19,7 @@ class DriverInfo(msgspec.Struct, frozen=True):
     pid: str  # Ray's client rejects a number.
 
     @classmethod
+    @provisional
     def of(cls, driver: DriverLink | RayDriver) -> Self:
         return cls(driver.id, driver.node_ip, str(driver.pid))
 
@@ -42,6 +44,7 @@ class JobDetails(msgspec.Struct, frozen=True, kw_only=True):
     driver_exit_code: int | None = None
 
     @classmethod
+    @provisional
     def of_job(cls, job: Job) -> Self:
         driver = job.drivers[-1] if job.drivers else None
         started = any(attempt.start_time for attempt in job.attempts)
@@ -64,6 +67,7 @@ class JobDetails(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     @classmethod
+    @provisional
     def of_driver(cls, driver: RayDriver) -> Self:
         return cls(
             type="DRIVER",
@@ -104,6 +108,7 @@ class JobQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
                 raise ValueError(f"the metadata filter {pair!r} is not KEY=VALUE")
 
     @staticmethod
+    @provisional
     def position(job: Job) -> tuple[int, str]:
         """A job's place in the order; pages run from the highest to the lowest."""
         return job.start_time, job.uid
@@ -113,6 +118,7 @@ class JobQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return f"{job.start_time}.{job.uid}"
 
     @property
+    @provisional
     def below(self) -> tuple[int, str] | None:
         """The position that the cursor stands for."""
         if self.cursor is None:
@@ -122,10 +128,12 @@ class JobQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             raise BadRequest("The query has a 'cursor' that no page has given out.")
         return int(time), uid
 
+    @provisional
     def matches(self, job: Job) -> bool:
         on_node = self.node in (None, job.node)
         return on_node and self.selects(job.status, job.metadata, self.position(job))
 
+    @provisional
     def selects(
         self, status: JobStatus, metadata: dict[str, str] | None, position: tuple[int, str]
     ) -> bool:

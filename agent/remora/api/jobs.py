@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 
 import msgspec
 
+from remora.api.marks import Provisional
 from remora.api.processes import Usage
 from remora.api.redaction import redact_runtime_env
 
@@ -123,16 +124,16 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     ray_session: str | None = None
     ray_node_id: str | None = None
     drivers: tuple[DriverLink, ...] = ()
-    drivers_unknown: bool = False
+    drivers_unknown: Provisional[bool] = False
     """The cluster did not answer when the job ended, so `drivers` may be incomplete."""
 
     stop_requested: bool = False
-    stop_failure: str | None = None
+    stop_failure: Provisional[str | None] = None
     """Why the job is to end as FAILED, and not as STOPPED."""
-    retry_at: int | None = None
-    waiting_since: int | None = None
-    handing_to: str | None = None
-    handed_from: str | None = None
+    retry_at: Provisional[int | None] = None
+    waiting_since: Provisional[int | None] = None
+    handing_to: Provisional[str | None] = None
+    handed_from: Provisional[str | None] = None
     deleted: bool = False
 
     @property

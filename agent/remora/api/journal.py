@@ -5,6 +5,8 @@ from typing import Any, Protocol
 
 import msgspec
 
+from remora.api.marks import provisional
+
 Statement = tuple[str, Sequence[object]]
 """SQL and its parameters."""
 
@@ -58,5 +60,6 @@ class Holds(Protocol):
     ) -> list[Hold]:
         """Return the matching holds whose owners have not released them."""
 
+    @provisional
     def releasing(self, owner: str) -> list[Hold]:
         """Return the owner's holds that are released but not yet given back."""

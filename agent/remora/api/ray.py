@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import msgspec
 
+from remora.api.marks import provisional
 from remora.api.stores import Blobs
 
 
@@ -100,6 +101,7 @@ class RayCluster(Protocol):
     def address(self) -> str: ...
 
     @property
+    @provisional
     def last_identity(self) -> RayIdentity | None:
         """The identity as last seen, without a call."""
 
@@ -109,6 +111,7 @@ class RayCluster(Protocol):
 
     async def identity(self) -> RayIdentity: ...
 
+    @provisional
     async def reconnected(self) -> None:
         """Send nothing, and return when another call next connects, perhaps to a new cluster."""
 
@@ -124,6 +127,7 @@ class RayCluster(Protocol):
 
     async def placement_groups(self) -> list[RayPlacementGroup]: ...
 
+    @provisional
     async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, dict[str, Any]]:
         """Return the records that Ray's own dashboard keeps, by submission id."""
 
@@ -150,6 +154,7 @@ class Bridge(Protocol):
     """The service that runs code under the node's Ray interpreter, connected to the cluster."""
 
     @property
+    @provisional
     def running(self) -> bool: ...
 
     async def call(self, script: Path, function: str, *, timeout: float, **arguments: Any) -> Any:

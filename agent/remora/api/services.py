@@ -11,6 +11,7 @@ import msgspec
 from remora.api.job_views import DrainState, JobDetails, JobPage, JobQuery
 from remora.api.jobs import Job, JobEvent, JobRequest, JobStatus
 from remora.api.journal import Hold
+from remora.api.marks import provisional
 
 
 class Jobs(Protocol):
@@ -21,6 +22,7 @@ class Jobs(Protocol):
     ) -> Job:
         """Validate a job and put it on disk. `ray_address` replaces the agent's own cluster."""
 
+    @provisional
     async def rehearse(self, request: JobRequest, owner: str) -> Sequence[Hold]:
         """Check a request that will be submitted later, and store nothing.
 
@@ -39,9 +41,11 @@ class Jobs(Protocol):
     def by_uid(self, uid: str) -> Job | None:
         """Return the record of a job, even one that was lately deleted or handed over."""
 
+    @provisional
     def handed_over(self, id: str) -> Job | None:
         """Return the pointer to a job that was lately handed over: `owner` has it now."""
 
+    @provisional
     async def refreshed(self, job: Job) -> Job:
         """Return a job of this agent's with its usage and its drivers as they are now."""
 
@@ -53,6 +57,7 @@ class Jobs(Protocol):
     def counts(self) -> Mapping[JobStatus, int]:
         """How many of this agent's jobs have each status."""
 
+    @provisional
     def drain_state(self) -> DrainState: ...
 
     async def local_page(self, query: JobQuery) -> list[Job]:
@@ -67,22 +72,28 @@ class Jobs(Protocol):
     async def details(self, id: str) -> JobDetails:
         """Return any submission or driver by either id, or raise `NotFound`."""
 
+    @provisional
     def all_details(self, missing: list[str] | None = None) -> AsyncGenerator[list[JobDetails]]:
         """Yield every submission and driver in batches, and add to `missing` what is left out."""
 
     @property
+    @provisional
     def sequence(self) -> int:
         """The number of the latest change to any of this agent's records."""
 
+    @provisional
     async def changed_after(self, sequence: int) -> None:
         """Return once `self.sequence` is above `sequence`."""
 
+    @provisional
     async def changes(self, after: int, limit: int) -> list[tuple[int, Job]]:
         """Return the records last changed after a sequence number, tombstones and pointers too."""
 
+    @provisional
     def events(self, after: int, limit: int) -> list[JobEvent] | None:
         """Return the events after a sequence number, or None if some are no longer kept."""
 
+    @provisional
     async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
         """Become the owner of a job that a peer hands over. Safe to repeat.
 
@@ -109,11 +120,13 @@ class Logs(Protocol):
     ) -> AsyncGenerator[LogChunk]:
         """Read a log of this agent's; with `follow`, until the job is final and all is read."""
 
+    @provisional
     def read_file(
         self, path: Path, *, lines: int | None = None, follow: bool = False
     ) -> AsyncGenerator[LogChunk]:
         """Read any file; with `follow`, for ever."""
 
+    @provisional
     def as_text(self, chunks: AsyncGenerator[LogChunk]) -> AsyncGenerator[bytes]:
         """Turn chunks into valid UTF-8 in pieces of at most 32 KiB that split no character."""
 

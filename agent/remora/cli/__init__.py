@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 import remora
-from remora.api import ConfigError, RemoraError, print_notice, suggestion
+from remora.api import ConfigError, RemoraError, print_notice
+from remora.api.provisional import suggestion
 
 EXIT_BAD_CONFIG = 78
 

@@ -8,7 +8,6 @@ from remora import Client
 from remora.api import (
     AgentStatus,
     Conflict,
-    DrainState,
     Node,
     NotFound,
     Unavailable,
@@ -22,6 +21,7 @@ from remora.api import (
     print_notice,
     print_table,
 )
+from remora.api.provisional import DrainState
 from remora.cli import command_problems
 
 _DRAIN = "/remora/v1/drain"

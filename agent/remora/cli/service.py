@@ -5,7 +5,8 @@ import shutil
 
 import click
 
-from remora.api import RemoraError, split_address
+from remora.api import RemoraError
+from remora.api.provisional import split_address
 
 
 def _address(context: click.Context, option: click.Parameter, value: str | None) -> str | None:

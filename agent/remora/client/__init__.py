@@ -21,6 +21,7 @@ from remora.api import (
     Snapshot,
     StreamEvent,
 )
+from remora.api.marks import provisional
 from remora.client.address import agent_url
 from remora.client.events import follow_events
 from remora.client.outages import Outages
@@ -110,6 +111,7 @@ class Client:
     def get(self, path: str, type: Any = Any, **options: Any) -> Any:
         return self.request("GET", path, type, **options)
 
+    @provisional
     def poll(self, path: str, type: type[T], until: Callable[[T], object]) -> T:
         """Get `path` again and again, through any outage, and return the answer that will do."""
         outages, pause = self._outages(), 0.02

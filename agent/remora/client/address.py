@@ -5,7 +5,8 @@ import http.client
 import os
 from urllib.parse import urlsplit
 
-from remora.api import BadRequest, PluginError, RemoraError, Unavailable, split_address
+from remora.api import BadRequest, PluginError, RemoraError, Unavailable
+from remora.api.provisional import split_address
 from remora.tokens import find_token
 
 DEFAULT_URL = "http://127.0.0.1:8265"

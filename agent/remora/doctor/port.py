@@ -4,7 +4,8 @@ import contextlib
 
 import psutil
 
-from remora.api import AgentSettings, ConfigError, join_address, split_address
+from remora.api import AgentSettings, ConfigError
+from remora.api.provisional import join_address, split_address
 from remora.doctor.finding import Finding, ok, problem, warning
 from remora.doctor.running import RunningAgent
 from remora.host.errors import StartupError

@@ -8,7 +8,8 @@ import aiohttp
 import msgspec
 import psutil
 
-from remora.api import AgentSettings, AgentStatus, ConfigError, join_address
+from remora.api import AgentSettings, AgentStatus, ConfigError
+from remora.api.provisional import join_address
 from remora.host.token import existing_token
 
 _ANSWER_SECONDS = 5

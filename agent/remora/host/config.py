@@ -8,7 +8,8 @@ from typing import Any, TypeVar, get_origin
 
 import msgspec
 
-from remora.api import AgentSettings, BadRequest, ConfigError, Settings, convert, suggestion
+from remora.api import AgentSettings, BadRequest, ConfigError, Settings, convert
+from remora.api.provisional import suggestion
 
 S = TypeVar("S", bound=Settings)
 

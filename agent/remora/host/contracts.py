@@ -21,8 +21,8 @@ from remora.api import (
     Section,
     UriScheme,
     hookspecs,
-    suggestion,
 )
+from remora.api.provisional import suggestion
 
 DECLARATIONS: Mapping[str, type] = {
     "journal_migrations": str,

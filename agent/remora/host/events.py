@@ -4,7 +4,8 @@ import asyncio
 
 from aiosignal import Signal
 
-from remora.api import Implementation, JobEvent, PluginError, RemoraError
+from remora.api import JobEvent, PluginError, RemoraError
+from remora.api.provisional import Implementation
 from remora.host.plugin import Plugin
 
 _MOST_QUEUED = 10_000

@@ -6,7 +6,8 @@ import os
 import socket
 import ssl
 
-from remora.api import AgentSettings, ConfigError, join_address, split_address
+from remora.api import AgentSettings, ConfigError
+from remora.api.provisional import join_address, split_address
 from remora.host.errors import StartupError
 
 

@@ -5,15 +5,8 @@ from importlib.metadata import EntryPoint
 
 import pluggy
 
-from remora.api import (
-    AgentSettings,
-    ConfigError,
-    PluginError,
-    Route,
-    Settings,
-    hookspecs,
-    suggestion,
-)
+from remora.api import AgentSettings, ConfigError, PluginError, Route, Settings, hookspecs
+from remora.api.provisional import suggestion
 from remora.discovery import describe, find_plugins, import_plugin
 from remora.host import contracts
 from remora.host.config import Config

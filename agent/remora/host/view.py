@@ -13,6 +13,7 @@ import aiohttp
 import pluggy
 
 from remora import api
+from remora.api import provisional
 from remora.host.auth import read_only_token
 from remora.host.contracts import wrong_result
 from remora.host.plugin import Plugin
@@ -29,9 +30,9 @@ _USUAL_PROVIDERS: dict[object, str] = {
     api.Cluster: "cluster",
     api.Jobs: "jobs",
     api.Logs: "logs",
-    api.Packages: "runtime_env",
+    provisional.Packages: "runtime_env",
     api.RayClusters: "gcs",
-    api.Reservations: "resources",
+    provisional.Reservations: "resources",
 }
 
 
@@ -110,10 +111,10 @@ class AgentView:
     def watch(self, path: Path, changed: asyncio.Event) -> AbstractContextManager[None]:
         return self._host.watcher.watch(path, changed)
 
-    def implementations(self, hook: str) -> list[api.Implementation]:
+    def implementations(self, hook: str) -> list[provisional.Implementation]:
         return list(self._host.implementations(hook))
 
-    def contributions(self, hook: str) -> list[api.Contribution]:
+    def contributions(self, hook: str) -> list[provisional.Contribution]:
         return [
             Declared(plugin, self._host.views[name], item)
             for name, plugin in self._host.registry.plugins.items()

@@ -11,7 +11,8 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from remora.api import Agent, Conflict, Node, Unavailable, is_loopback
+from remora.api import Agent, Conflict, Node, Unavailable
+from remora.api.provisional import is_loopback
 from remora_plugins.cluster.settings import ClusterSettings
 
 T = TypeVar("T")

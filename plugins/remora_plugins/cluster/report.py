@@ -10,7 +10,6 @@ import msgspec
 
 from remora.api import (
     Agent,
-    Implementation,
     Jobs,
     Node,
     RayCluster,
@@ -20,6 +19,7 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
+from remora.api.provisional import Implementation
 
 # A late heartbeat makes us look silent, so a slow source is left to finish for the next one.
 _PATIENCE_SECONDS = 1.0

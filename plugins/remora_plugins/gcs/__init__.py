@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING
 
-from remora.api import Agent, ConfigError, RayClusters, Store, hookimpl, split_address
+from remora.api import Agent, ConfigError, RayClusters, Store, hookimpl
+from remora.api.provisional import split_address
 
 if TYPE_CHECKING:
     from remora_plugins.gcs.cluster import GcsCluster

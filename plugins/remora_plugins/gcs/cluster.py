@@ -13,8 +13,8 @@ from remora.api import (
     RayNode,
     RayPlacementGroup,
     Unavailable,
-    is_loopback,
 )
+from remora.api.provisional import is_loopback
 from remora_plugins.gcs import tables
 from remora_plugins.gcs.blobs import GcsBlobs
 from remora_plugins.gcs.connection import Connection

@@ -11,7 +11,8 @@ from grpclib.const import Status
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from h2.exceptions import H2Error
 
-from remora.api import ConfigError, StoreRefused, Unavailable, split_address
+from remora.api import ConfigError, StoreRefused, Unavailable
+from remora.api.provisional import split_address
 from remora_plugins.gcs import messages
 
 _OK, _NOT_FOUND = 0, 17

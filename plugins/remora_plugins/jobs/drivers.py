@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from remora.api import (
-    JOB_UID_KEY,
     Agent,
     DriverLink,
     Job,
@@ -17,6 +16,7 @@ from remora.api import (
     Unavailable,
     Usage,
 )
+from remora.api.provisional import JOB_UID_KEY
 
 # What Ray knows only adds to a record, so a slow GCS must not hold up a status or an answer.
 _PATIENCE_SECONDS = 1.0

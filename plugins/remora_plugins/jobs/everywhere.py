@@ -10,7 +10,6 @@ import msgspec
 from msgspec.structs import replace
 
 from remora.api import (
-    JOB_UID_KEY,
     BadRequest,
     Cluster,
     DriverInfo,
@@ -21,6 +20,7 @@ from remora.api import (
     RayDriver,
     Unavailable,
 )
+from remora.api.provisional import JOB_UID_KEY
 from remora_plugins.jobs.drivers import home_cluster, with_drivers
 from remora_plugins.jobs.local import LocalJobs, no_such_job
 

@@ -12,17 +12,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from remora.api import (
-    JOB_UID_KEY,
-    Agent,
-    Hold,
-    Job,
-    JobFailure,
-    JobPatch,
-    Launch,
-    Packages,
-    TreeSpec,
-)
+from remora.api import Agent, Hold, Job, JobFailure, JobPatch, Launch, TreeSpec
+from remora.api.provisional import JOB_UID_KEY, Packages
 from remora_plugins.jobs.outcomes import START_FAILURE
 from remora_plugins.jobs.settings import JobSettings
 

@@ -11,7 +11,6 @@ from remora.api import (
     BadRequest,
     Cluster,
     Conflict,
-    DrainState,
     DuplicateId,
     Hold,
     Job,
@@ -19,12 +18,11 @@ from remora.api import (
     JobRequest,
     JobStatus,
     NotFound,
-    Packages,
     RemoraError,
-    Reservations,
     Unavailable,
     now_ms,
 )
+from remora.api.provisional import DrainState, Packages, Reservations
 from remora_plugins.jobs import drivers, requests
 from remora_plugins.jobs.book import Book
 from remora_plugins.jobs.launch import attempt_hold

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from remora.api import (
     Agent,
     Cluster,
-    DrainState,
     Job,
     JobDetails,
     JobPage,
@@ -21,6 +20,7 @@ from remora.api import (
     read_query,
     time_limit,
 )
+from remora.api.provisional import DrainState
 from remora_plugins.jobs.everywhere import AllJobs
 
 table = Routes()

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from remora.api import BadRequest, Policy, suggestion
+from remora.api import BadRequest, Policy
+from remora.api.provisional import suggestion
 
 _PREFIX = "remora/"
 _TEN_YEARS = 10 * 365 * 86400

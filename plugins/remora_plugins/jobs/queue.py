@@ -5,7 +5,8 @@ import bisect
 import itertools
 from typing import NamedTuple
 
-from remora.api import DrainState, Unavailable
+from remora.api import Unavailable
+from remora.api.provisional import DrainState
 
 
 class Ticket(NamedTuple):

@@ -12,15 +12,14 @@ from remora.api import (
     Job,
     JobFailure,
     JobStatus,
-    Placement,
     RayDriver,
     RemoraError,
-    Reservations,
     Tree,
     TreeSpec,
     Unavailable,
     now_ms,
 )
+from remora.api.provisional import Placement, Reservations
 from remora_plugins.jobs import drivers, launch, outcomes
 from remora_plugins.jobs.book import Book
 from remora_plugins.jobs.handover import hand_over

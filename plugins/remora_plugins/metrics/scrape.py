@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import prometheus_client
 from prometheus_client import Metric as Family
 
-from remora.api import Agent, Implementation, Metric, RemoraError
+from remora.api import Agent, Metric, RemoraError
+from remora.api.provisional import Implementation
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from remora.api import ConfigError, Settings, join_address
+from remora.api import ConfigError, Settings
+from remora.api.provisional import join_address
 
 _DEFAULT_PORT = 6379
 

@@ -2,17 +2,8 @@
 
 from collections.abc import AsyncIterator, Callable
 
-from remora.api import (
-    Agent,
-    Hold,
-    Job,
-    Placement,
-    RayClusters,
-    Reservations,
-    Settings,
-    hookimpl,
-    time_limit,
-)
+from remora.api import Agent, Hold, Job, RayClusters, Settings, hookimpl, time_limit
+from remora.api.provisional import Placement, Reservations
 from remora_plugins.resources import ledger
 from remora_plugins.resources.amounts import check_amounts
 from remora_plugins.resources.capacity import ResourceSettings, declared_capacity

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from remora.api import Agent, BadRequest, Hold, Job, JobFailure, Placement, Resources
+from remora.api import Agent, BadRequest, Hold, Job, JobFailure, Resources
+from remora.api.provisional import Placement
 from remora_plugins.resources.amounts import (
     UNITS_IN_ONE,
     UNSCHEDULABLE,

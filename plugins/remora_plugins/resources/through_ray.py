@@ -14,11 +14,11 @@ from remora.api import (
     Job,
     JobFailure,
     NotSupported,
-    Placement,
     Resources,
     Unavailable,
     now_ms,
 )
+from remora.api.provisional import Placement
 from remora_plugins.resources import targets
 from remora_plugins.resources.amounts import UNSCHEDULABLE, describe
 from remora_plugins.resources.groups import HOLD_KIND, GroupName, Groups, home_cluster, node_of

@@ -10,16 +10,15 @@ from remora.api import (
     Job,
     JobPatch,
     Launch,
-    Packages,
     Route,
     RuntimeEnvField,
     Section,
     Settings,
-    StoredPackage,
     UriScheme,
     hookimpl,
     time_limit,
 )
+from remora.api.provisional import Packages, StoredPackage
 from remora_plugins.runtime_env import records, schemes, service
 from remora_plugins.runtime_env.fields import (
     code,

@@ -7,17 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from remora.api import (
-    Agent,
-    BadRequest,
-    Contribution,
-    Hold,
-    Job,
-    convert,
-    redact_urls,
-    suggestion,
-    time_limit,
-)
+from remora.api import Agent, BadRequest, Hold, Job, convert, redact_urls, time_limit
+from remora.api.provisional import Contribution, suggestion
 
 T = TypeVar("T")
 

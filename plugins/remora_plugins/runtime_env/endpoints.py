@@ -6,16 +6,8 @@ from collections.abc import AsyncIterator
 import msgspec
 from aiohttp import web
 
-from remora.api import (
-    Agent,
-    BadRequest,
-    NotFound,
-    Routes,
-    Size,
-    StoredPackage,
-    read_query,
-    time_limit,
-)
+from remora.api import Agent, BadRequest, NotFound, Routes, Size, read_query, time_limit
+from remora.api.provisional import StoredPackage
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.records import CacheListing, Pruned

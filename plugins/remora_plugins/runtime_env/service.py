@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from remora.api import Agent, Hold, Job, JobPatch, Launch, Packages
+from remora.api import Agent, Hold, Job, JobPatch, Launch
+from remora.api.provisional import Packages
 from remora_plugins.runtime_env.builds import Builds
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import Commands, release

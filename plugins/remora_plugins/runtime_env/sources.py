@@ -8,7 +8,6 @@ from pathlib import Path
 
 from remora.api import (
     Agent,
-    Contribution,
     Download,
     Fetched,
     Hold,
@@ -17,9 +16,9 @@ from remora.api import (
     Package,
     Setup,
     Step,
-    StoredPackage,
     Unavailable,
 )
+from remora.api.provisional import Contribution, StoredPackage
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import own_program

@@ -7,18 +7,8 @@ from collections.abc import AsyncIterable, Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from remora.api import (
-    Agent,
-    BadRequest,
-    Blobs,
-    Hold,
-    Job,
-    Jobs,
-    NotFound,
-    RayClusters,
-    StoredPackage,
-    Unavailable,
-)
+from remora.api import Agent, BadRequest, Blobs, Hold, Job, Jobs, NotFound, RayClusters, Unavailable
+from remora.api.provisional import StoredPackage
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import UPLOAD, Cache
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings

@@ -6,7 +6,6 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from remora.api import (
-    JOB_UID_KEY,
     Agent,
     Driver,
     Partial,
@@ -15,6 +14,7 @@ from remora.api import (
     Submission,
     redact_runtime_env,
 )
+from remora.api.provisional import JOB_UID_KEY
 from remora_plugins.snapshot import submissions
 from remora_plugins.snapshot.agents import Agents
 from remora_plugins.snapshot.parts import Parts

@@ -5,16 +5,8 @@ import asyncio
 import msgspec
 from msgspec.structs import replace
 
-from remora.api import (
-    Agent,
-    Implementation,
-    Jobs,
-    Machine,
-    Node,
-    Partial,
-    SnapshotNode,
-    now_ms,
-)
+from remora.api import Agent, Jobs, Machine, Node, Partial, SnapshotNode, now_ms
+from remora.api.provisional import Implementation
 from remora_plugins.snapshot.agents import Agents, silent
 from remora_plugins.snapshot.parts import Parts
 

@@ -4,7 +4,8 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from remora.api import Agent, Contribution, Partial, Section, redact_urls
+from remora.api import Agent, Partial, Section, redact_urls
+from remora.api.provisional import Contribution
 from remora_plugins.snapshot.encoded import Encoded, encode
 from remora_plugins.snapshot.settings import SnapshotSettings
 from remora_plugins.snapshot.shared import Shared

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import msgspec
 
-from remora.api import Agent, BadRequest, suggestion
+from remora.api import Agent, BadRequest
+from remora.api.provisional import suggestion
 from remora_plugins.snapshot.settings import SnapshotSettings
 from remora_plugins.snapshot.source import Reading, Source
 

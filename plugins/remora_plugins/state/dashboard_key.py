@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from urllib.parse import urlsplit
 
-from remora.api import Agent, RayCluster, Unavailable, split_address
+from remora.api import Agent, RayCluster, Unavailable
+from remora.api.provisional import split_address
 from remora_plugins.state.home import find_home
 
 _NAMESPACE = _KEY = "dashboard"

@@ -8,17 +8,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from remora.api import (
-    Agent,
-    BadRequest,
-    Cluster,
-    Job,
-    Jobs,
-    NotFound,
-    NotSupported,
-    RayNode,
-    is_loopback,
-)
+from remora.api import Agent, BadRequest, Cluster, Job, Jobs, NotFound, NotSupported, RayNode
+from remora.api.provisional import is_loopback
 from remora_plugins.state.home import require_home
 from remora_plugins.state.log_directory import LogDirectory
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from remora.api import Agent, BadRequest, suggestion
+from remora.api import Agent, BadRequest
+from remora.api.provisional import suggestion
 from remora_plugins.state.home import ray_version
 from remora_plugins.state.rows import Columns, Row
 

@@ -4,17 +4,8 @@ import importlib.metadata
 import re
 from collections.abc import Sequence
 
-from remora.api import (
-    Agent,
-    BadRequest,
-    Hold,
-    Job,
-    Package,
-    Packages,
-    RuntimeEnvField,
-    Setup,
-    time_limit,
-)
+from remora.api import Agent, BadRequest, Hold, Job, Package, RuntimeEnvField, Setup, time_limit
+from remora.api.provisional import Packages
 from remora_plugins.runtime_env.declared import shown
 from remora_plugins.runtime_env.fields.variables import put_first
 from remora_plugins.runtime_env.python.environments import Wanted, environment

@@ -1,0 +1,24 @@
+"""What the built-in plugins need of each other. Any release may change it."""
+
+from remora.api.addresses import is_loopback, join_address, split_address
+from remora.api.agent import Contribution, Implementation
+from remora.api.errors import suggestion
+from remora.api.job_views import DrainState
+from remora.api.jobs import JOB_UID_KEY
+from remora.api.runtime_env import Packages, StoredPackage
+from remora.api.services import Placement, Reservations
+
+__all__ = [
+    "JOB_UID_KEY",
+    "Contribution",
+    "DrainState",
+    "Implementation",
+    "Packages",
+    "Placement",
+    "Reservations",
+    "StoredPackage",
+    "is_loopback",
+    "join_address",
+    "split_address",
+    "suggestion",
+]
