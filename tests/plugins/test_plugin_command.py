@@ -10,34 +10,16 @@ from click.testing import CliRunner
 from remora.cli import main
 from remora.testing import AgentProcess
 from support.plugins import write_plugins
-from support.wheels import PROJECT, Environment, project_wheel
-
-
-async def test_a_new_plugin_installs_beside_the_wheel_and_adds_its_section(
-    start_agent, tmp_path, tmp_path_factory
-):
-    environment = Environment(tmp_path / "venv")
-    environment.install(f"{project_wheel(tmp_path_factory)}[testing]")
-
-    environment.run("remora", "plugin", "new", "gpu-Watch", cwd=tmp_path)
-    assert "1 passed" in environment.run("pytest", cwd=tmp_path / "gpu-Watch")
-    environment.install(tmp_path / "gpu-Watch")
-
-    listed = [line.split() for line in environment.run("remora", "plugin", "list").splitlines()]
-    assert ["gpu-Watch", "ok", "remora-gpu-watch", "0.1.0"] in listed
-    agent = await start_agent("--node-name", "here", python=environment.python)
-    snapshot = await agent.get("/remora/v1/snapshot")
-    assert snapshot["plugins"] == {"gpu-Watch": {"greeting": "hello", "from": "here"}}
-    assert (environment.site_packages / "remora" / "py.typed").exists()
+from support.wheels import PROJECT
 
 
 def test_a_new_plugin_passes_strict_type_checking(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert CliRunner().invoke(main, ["plugin", "new", "neat"]).exit_code == 0
 
-    command = [sys.executable, "-m", "mypy", "--strict", "neat/remora_neat"]
-    monkeypatch.setenv("MYPYPATH", str(PROJECT / "agent"))
-    done = subprocess.run(command, capture_output=True, text=True)
+    # From the project's folder, whose cache spares checking aiohttp and click anew.
+    command = [sys.executable, "-m", "mypy", "--strict", tmp_path / "neat" / "remora_neat"]
+    done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stdout
 

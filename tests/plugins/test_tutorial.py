@@ -1,4 +1,4 @@
-"""The tutorial in docs/plugins.md, followed as a reader would, and the example that it builds."""
+"""What an author does with the built wheel: the tutorial, its example, and a new plugin."""
 
 import re
 import shutil
@@ -11,6 +11,14 @@ from support.wheels import PROJECT, Environment, project_wheel
 
 EXAMPLE = PROJECT / "plugins" / "example"
 MODULE = "remora_webhook/__init__.py"
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """The built wheel, outside the checkout. With setuptools here, a build need not install it."""
+    environment = Environment(tmp_path_factory.mktemp("author") / "venv")
+    environment.install(project_wheel(tmp_path_factory), "setuptools")
+    return environment
 
 
 def tutorial_blocks():
@@ -33,14 +41,11 @@ def test_the_tutorial_builds_the_example_which_is_under_100_lines():
 
 @pytest.mark.timeout(600)
 async def test_the_tutorial_works_and_the_example_installs_and_passes_its_tests(
-    start_agent, tmp_path, tmp_path_factory
+    environment, start_agent, tmp_path
 ):
-    environment = Environment(tmp_path / "venv")
-    environment.install(project_wheel(tmp_path_factory))
     # Giving the environment a pip of its own, and compiling all that it installs, takes seconds.
-    pip = (
-        f'pip() {{ "{sys.executable}" -m pip --python "{environment.python}" "$@" --no-compile; }}'
-    )
+    quickly = "--no-compile --no-build-isolation"
+    pip = f'pip() {{ "{sys.executable}" -m pip --python "{environment.python}" "$@" {quickly}; }}'
 
     def shell(script):
         options = {"cwd": tmp_path, "env": environment.variables(), "text": True}
@@ -66,3 +71,17 @@ async def test_the_tutorial_works_and_the_example_installs_and_passes_its_tests(
     printed = shell("pip install './example[testing]'; remora plugin list; pytest example")
     assert re.search(r"^webhook +ok ", printed, re.M)
     assert "3 passed" in printed
+
+
+async def test_a_new_plugin_installs_beside_the_wheel_and_adds_its_section(
+    environment, start_agent, tmp_path
+):
+    environment.run("remora", "plugin", "new", "gpu-Watch", cwd=tmp_path)
+    environment.install(f"{tmp_path}/gpu-Watch[testing]")
+
+    assert "1 passed" in environment.run("pytest", cwd=tmp_path / "gpu-Watch")
+    listed = [line.split() for line in environment.run("remora", "plugin", "list").splitlines()]
+    assert ["gpu-Watch", "ok", "remora-gpu-watch", "0.1.0"] in listed
+    agent = await start_agent("--node-name", "here", python=environment.python)
+    assert await agent.section("gpu-Watch") == {"greeting": "hello", "from": "here"}
+    assert (environment.site_packages / "remora" / "py.typed").exists()
