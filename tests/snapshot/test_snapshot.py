@@ -83,6 +83,16 @@ async def test_the_etag_holds_until_what_was_asked_for_changes(start_agent):
     assert [await revalidate(agent, tag, query) for query, tag in tags.items()] == [200, 200, 304]
 
 
+async def test_the_client_can_poll_with_an_etag(agent):
+    client, path = Client(agent.url, token=agent.token), "/remora/v1/snapshot?sections=jobs"
+    known = {"If-None-Match": await etag(agent, "sections=jobs")}
+
+    with client.stream("GET", path, headers=known) as reply:
+        assert (reply.headers["ETag"], list(reply)) == (known["If-None-Match"], [])
+    await agent.run("true")
+    assert client.get(path, headers=known)["jobs"]["counts"]["SUCCEEDED"] == 1
+
+
 async def test_long_lists_are_cut_but_never_at_an_unfinished_job(start_agent):
     agent = await start_agent(config=PATIENT + "max_items = 3")
     await agent.submit("sleep 999", submission_id="oldest")

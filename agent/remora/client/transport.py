@@ -77,7 +77,8 @@ class Transport:
                         sent = {**token, **self._headers, **headers}
                         connection.request(method, self._parts.path + target, body, sent)
                     response = connection.getresponse()
-                    error = None if response.status < 300 else _refusal(response, self.url)
+                    succeeded = response.status < 300 or response.status == http.client.NOT_MODIFIED
+                    error = None if succeeded else _refusal(response, self.url)
                 with response:
                     if error is None:
                         self.has_answered = True
