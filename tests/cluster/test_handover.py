@@ -219,3 +219,23 @@ async def test_many_jobs_move_once_each_through_kills_and_stops(scene):
     assert len(finished) == len(set(finished))
     assert {id for id, status in jobs if status == "SUCCEEDED"} <= set(finished)
     assert all(status == "SUCCEEDED" for n, (_, status) in enumerate(jobs) if n % 3)
+
+
+SLOW_TO_ACCEPT = """
+@hookimpl
+@time_limit(None)
+async def accept_job(agent):
+    await asyncio.sleep(3.1)
+"""
+
+
+async def test_a_job_moves_though_its_packages_are_slow_to_fetch(redis, start_agent, tmp_path):
+    # Slower than a route may be by default, and than many calls to a peer.
+    config = "hook_timeout = 1\n[resources]\nenabled = false\n[cluster]\npeer_timeout = 0.3"
+    plugins = write_plugins(tmp_path, placer=PLACER, slow=SLOW_TO_ACCEPT)
+    agents = await start_fleet(redis, start_agent, "ab", plugins=plugins, config=config)
+    scene = Scene(tmp_path, *agents)
+
+    await scene.submit()
+
+    await scene.assert_ran_once_on("b")

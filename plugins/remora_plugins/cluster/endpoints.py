@@ -16,6 +16,7 @@ from remora.api import (
     RemoraError,
     Routes,
     read_body,
+    time_limit,
 )
 from remora_plugins.cluster.ids import Answer, Question
 from remora_plugins.cluster.service import Offer, SharedCluster
@@ -69,6 +70,7 @@ async def peer_page(agent: Agent, request: web.Request) -> list[Job]:
 
 
 @table.post("/remora/v1/peers/{agent}/offer", body=Offer)
+@time_limit(None)
 async def peer_offer(agent: Agent, request: web.Request) -> None:
     """Between agents: take over a job. A 409 is a definite refusal."""
     _addressed(agent, request)

@@ -19,8 +19,8 @@ from remora_plugins.cluster.report import OwnNode, home_cluster
 
 _LEAVE_SECONDS = 1.0
 _LOOPBACK_CHECK_SECONDS = 60
-# The peer runs its `accept_job` hooks before it answers an offer.
-_OFFER_PATIENCE = 8
+# The peer fetches the job's packages before it answers an offer, and starts over if we hang up.
+_OFFER_PATIENCE = 600
 
 
 class Offer(msgspec.Struct):
@@ -102,7 +102,8 @@ class SharedCluster:
         assert job.handing_to
         try:
             node = await self._reach(job.handing_to)
-            await self._peers.call(node, "offer", Offer(job, holds), None, patience=_OFFER_PATIENCE)
+            ask = self._peers.call(node, "offer", Offer(job, holds), None, patience=_OFFER_PATIENCE)
+            await self._peers.while_alive(node, ask)
         except (Conflict, Gone) as refusal:
             self._agent.log.info("Job %s is not handed over: %s", job.uid, refusal)
             return False

@@ -34,6 +34,7 @@ class Deleted(msgspec.Struct):
 
 
 @table.post("/api/jobs/", body=JobRequest, reply=Submitted)
+@time_limit(None)  # Each hook has its own limit, and fetching a large package takes long.
 async def submit_job(agent: Agent, request: web.Request) -> Submitted:
     """Submit a job. It is on disk when this answers."""
     job = await agent.require(Jobs).submit(await read_body(request, JobRequest))
