@@ -79,7 +79,7 @@ from remora.api.snapshot_views import (
 )
 from remora.api.status import AgentStatus, PluginStatus, StoreStatus
 from remora.api.stores import Blobs, Store
-from remora.api.validation import Duration, Size, convert
+from remora.api.validation import Duration, Size, convert, encode_json
 
 if TYPE_CHECKING:
     from remora.api.commands import json_option, pass_client
@@ -188,6 +188,7 @@ __all__ = [
     "UriScheme",
     "Usage",
     "convert",
+    "encode_json",
     "format_duration",
     "format_size",
     "format_time",

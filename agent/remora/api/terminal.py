@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from remora.api.redaction import redact_urls
+from remora.api.validation import encode_json
 
 _COLOURS = {
     **dict.fromkeys(("SUCCEEDED", "alive", "running"), "green"),
@@ -48,7 +49,7 @@ def print_fields(fields: Mapping[str, object]) -> None:
 
 def print_json(value: object) -> None:
     """Print anything that msgspec can encode."""
-    text = msgspec.json.format(msgspec.json.encode(value)).decode()
+    text = msgspec.json.format(encode_json(value)).decode()
     # JSON itself escapes only the controls below the space.
     click.echo(re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text).encode())
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
@@ -54,6 +54,20 @@ def _decode_custom(type: Any, value: object) -> object:
     if type in (Duration, Size):
         return type.parse(value)
     raise NotImplementedError
+
+
+def encode_json(value: object, *, sort_keys: bool = False) -> bytes:
+    """Encode as msgspec does, and a `Duration` or a `Size` as its number."""
+    order: Literal["deterministic"] | None = "deterministic" if sort_keys else None
+    return msgspec.json.encode(value, enc_hook=_encode_custom, order=order)
+
+
+def _encode_custom(value: object) -> float:
+    if isinstance(value, Duration):
+        return float(value)
+    if isinstance(value, Size):
+        return int(value)
+    raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
 
 
 def _explain(message: str, type: Any, subject: str) -> str:

@@ -7,7 +7,6 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pluggy
 from aiohttp import web
 
@@ -20,6 +19,7 @@ from remora.api import (
     RuntimeEnvField,
     Section,
     UriScheme,
+    encode_json,
     hookspecs,
 )
 from remora.api.provisional import suggestion
@@ -126,7 +126,7 @@ def _is_patch(result: object) -> bool:
 
 def _not_json(result: object) -> str | None:
     try:
-        msgspec.json.encode(result)
+        encode_json(result)
     except (TypeError, ValueError, RecursionError) as error:
         return str(error)
     return None

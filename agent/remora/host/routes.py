@@ -1,9 +1,8 @@
 """Running a route as its plugin, and the few routes that work with every plugin off."""
 
-import msgspec
 from aiohttp import web
 
-from remora.api import Agent, AgentStatus, Route, Routes, Unavailable
+from remora.api import Agent, AgentStatus, Route, Routes, Unavailable, encode_json
 from remora.host.plugin import Plugin
 
 own_routes = Routes()
@@ -36,7 +35,7 @@ async def answer_with(
             raise Unavailable("The client hung up.") from None
         if isinstance(result, web.StreamResponse):
             return result
-        return web.Response(body=msgspec.json.encode(result), content_type="application/json")
+        return web.Response(body=encode_json(result), content_type="application/json")
 
     usual = agent.config.hook_timeout * _HOOK_LIMITS_PER_ROUTE
     limit = getattr(route.handler, "remora_time_limit", usual)

@@ -17,6 +17,7 @@ from remora.api import (
     RayNode,
     RemoraError,
     Unavailable,
+    encode_json,
     now_ms,
 )
 from remora.api.provisional import Implementation
@@ -69,7 +70,7 @@ class OwnNode:
 
     async def _ask(self, hook: Implementation) -> None:
         try:
-            report = msgspec.json.encode(await hook())
+            report = encode_json(await hook())
             if len(report) > _LARGEST_REPORT_BYTES:
                 raise ValueError(f"it is larger than {_LARGEST_REPORT_BYTES} bytes")
             self._reports[hook.plugin] = msgspec.json.decode(report)

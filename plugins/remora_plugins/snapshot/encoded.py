@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import msgspec
 
+from remora.api import encode_json
+
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -37,9 +39,9 @@ class Encoded:
 def encode(value: object) -> bytes:
     """Keys are sorted, because the GCS gives its maps in a new order each time."""
     try:
-        return msgspec.json.encode(value, order="deterministic")
+        return encode_json(value, sort_keys=True)
     except TypeError:
-        return msgspec.json.encode(value)  # Keys that are numbers can be encoded, but not sorted.
+        return encode_json(value)  # Keys that are numbers can be encoded, but not sorted.
 
 
 def _shorten(json: bytes, limit: int) -> tuple[bytes, tuple[str, ...]]:

@@ -5,7 +5,7 @@ import asyncio
 import msgspec
 from msgspec.structs import replace
 
-from remora.api import Agent, Jobs, Machine, Node, Partial, SnapshotNode, now_ms
+from remora.api import Agent, Jobs, Machine, Node, Partial, SnapshotNode, encode_json, now_ms
 from remora.api.provisional import Implementation
 from remora_plugins.snapshot.agents import Agents, silent
 from remora_plugins.snapshot.parts import Parts
@@ -28,7 +28,7 @@ async def _this_node(agent: Agent, parts: Parts) -> Node:
     async def ask(hook: Implementation) -> None:
         async with parts.optional(part := f"reports.{hook.plugin}"):
             try:
-                report[hook.plugin] = msgspec.json.decode(msgspec.json.encode(await hook()))
+                report[hook.plugin] = msgspec.json.decode(encode_json(await hook()))
             except (TypeError, ValueError, RecursionError) as error:
                 parts.missing[part] = f"It is not JSON: {error}."
 
