@@ -1,6 +1,7 @@
 """A full disk, a damaged journal, and one from a newer release."""
 
 import contextlib
+import os
 import signal
 import sqlite3
 import subprocess
@@ -76,6 +77,19 @@ async def test_an_agent_that_restarts_on_a_full_disk_serves_and_then_heals(start
         return (await agent.request("GET", "/api/healthz")).status == 200
 
     await eventually(healthy)
+    assert await agent.run("echo room") == "room\n"
+
+
+async def test_emptying_a_log_makes_room_to_delete_its_job(start_agent, small_disk):
+    agent = await start_agent("--state-dir", str(small_disk / "state"))
+    await agent.run("seq 300000", submission_id="large")
+    fill(small_disk)
+    assert (await agent.request("POST", "/api/jobs/", json={"entrypoint": "true"})).status == 507
+
+    [log] = (small_disk / "state" / "logs").iterdir()
+    os.truncate(log, 0)
+
+    assert (await agent.request("DELETE", "/api/jobs/large")).status == 200
     assert await agent.run("echo room") == "room\n"
 
 

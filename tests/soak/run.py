@@ -160,6 +160,8 @@ class Soak:
                 holds=holds,
                 files=[*state.glob("trees/[!.]*"), *state.glob("work/*")],
                 logs=max(len(list(state.glob("logs/*"))) - kept, 0),
+                # Or a section that could not be read would pass for an empty one.
+                unknown=snapshot["missing"],
                 packages=snapshot["packages"],
                 reservations=[
                     g for g in snapshot["placement_groups"] or () if g["state"] != "REMOVED"
