@@ -86,7 +86,7 @@ async def test_empty_and_null_fields_mean_nothing(agent):
 
 
 BAD = [
-    ({"env_vars": {"A": 1}}, "'env_vars': expected str, got int"),
+    ({"env_vars": {"A": 1}}, "env_vars need text for 'A'"),
     ({"env_vars": ["A"]}, "env_vars"),
     ({"env_vars": {"A=B": "1"}}, "'A=B'"),
     ({"env_vars": {"": "1"}}, "env_vars"),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from remora.api import Agent, BadRequest, Job, JobFailure, RuntimeEnvField, Setup
 
@@ -26,10 +27,15 @@ def put_first(setup: Setup, variable: str, *directories: object) -> None:
     setup.env[variable] = ":".join(part for part in parts if part)
 
 
-async def _accept(agent: Agent, variables: dict[str, str], job: Job) -> None:
+async def _accept(agent: Agent, variables: dict[str, object], job: Job) -> None:
     for name, value in variables.items():
         if not name or "=" in name or "\0" in name:
             raise BadRequest(f"The runtime_env's env_vars cannot have the name {name[:80]!r}.")
+        # Not left to the field's type, whose error would not say which variable it is.
+        if not isinstance(value, str):
+            raise BadRequest(
+                f"The runtime_env's env_vars need text for {name[:80]!r}; put its value in quotes."
+            )
         if "\0" in value:
             raise BadRequest(
                 f"The runtime_env's env_vars have a NUL in the value of {name[:80]!r}."
@@ -49,4 +55,4 @@ async def _set_up(agent: Agent, variables: dict[str, str], setup: Setup) -> None
         }
 
 
-FIELDS = [RuntimeEnvField("env_vars", dict[str, str], _accept, _set_up, order=10)]
+FIELDS = [RuntimeEnvField("env_vars", dict[str, Any], _accept, _set_up, order=10)]
