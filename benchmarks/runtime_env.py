@@ -89,7 +89,7 @@ async def first_pip_job(bench, side):
 
 
 async def moving(package, what, receiver, runner):
-    """Upload through one agent and run on the other, while asking both for a job's status."""
+    """Upload through one agent and run on the other, while polling a running job on each."""
     growths, delays = [], []
 
     async def watch(agent, id):
@@ -103,7 +103,7 @@ async def moving(package, what, receiver, runner):
                 growths.append(process.memory_info().rss - before)
                 await asyncio.sleep(0.01)
 
-    ids = {agent: await agent.submit("true") for agent in {receiver, runner}}
+    ids = {agent: await agent.submit("sleep 999") for agent in {receiver, runner}}
     async with asyncio.TaskGroup() as group:
         watchers = [group.create_task(watch(agent, id)) for agent, id in ids.items()]
         with package.open("rb") as file:

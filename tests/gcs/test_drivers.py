@@ -44,7 +44,11 @@ async def test_a_job_with_two_drivers_shows_the_last_and_answers_to_both(
         return "done" in (log := await agent.logs(id)) and log
 
     first, second = ids_in(await eventually(log_once_done, 180))
-    assert (await agent.job(id))["job_id"] == second
+
+    async def shows_the_last_driver():
+        return (await agent.job(id))["job_id"] == second
+
+    await eventually(shows_the_last_driver)
     (tmp_path / "gate").touch()
 
     job = await agent.wait_until(id, "SUCCEEDED")

@@ -20,7 +20,6 @@ from remora.api import (
     NotFound,
     RemoraError,
     Unavailable,
-    now_ms,
 )
 from remora.api.provisional import DrainState, Packages, Reservations
 from remora_plugins.jobs import drivers, requests
@@ -177,23 +176,18 @@ class LocalJobs:
 
     async def with_fresh_drivers(self, job: Job) -> Job:
         """Ask Ray about a job whose drivers may have changed, and keep the answer."""
-        running = job.status is JobStatus.RUNNING
-        if not job.drivers_unknown and (
-            not running or drivers.too_slight_for_a_driver(job, now_ms())
-        ):
-            return job
-        found = await drivers.ask_for_drivers(self._agent, job)
+        if job.status is JobStatus.RUNNING and (run := self._runs.get(job.uid)):
+            await run.look_for_drivers()
+            return replace(job, drivers=run.job.drivers, ray_session=run.job.ray_session)
+        found = await drivers.ask_for_drivers(self._agent, job) if job.drivers_unknown else None
         if found is None:
             return job
         with contextlib.suppress(Unavailable):
-            if run := self._runs.get(job.uid):
-                await run.link(found)
-            else:
-                async with self._changing_finished:
-                    latest = self._book.by_uid(job.uid)
-                    if latest and latest.drivers_unknown and not latest.deleted:
-                        linked = replace(drivers.with_drivers(latest, found), drivers_unknown=False)
-                        await asyncio.shield(self._book.transition(latest, linked))
+            async with self._changing_finished:
+                latest = self._book.by_uid(job.uid)
+                if latest and latest.status.final and latest.drivers_unknown and not latest.deleted:
+                    linked = replace(drivers.with_drivers(latest, found), drivers_unknown=False)
+                    await asyncio.shield(self._book.transition(latest, linked))
         return drivers.with_drivers(job, found)
 
     async def set_draining(self, draining: bool, *, stop: bool = False) -> DrainState:

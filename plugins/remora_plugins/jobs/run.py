@@ -1,8 +1,8 @@
 """One unfinished job's life: queue, reserve, prepare, run, and perhaps again."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -28,6 +28,9 @@ from remora_plugins.jobs.queue import Queue
 from remora_plugins.jobs.record import LiveRecord
 from remora_plugins.jobs.settings import JobSettings
 
+# The GCS stands still while it moves a large package, and a status must not.
+_WAIT_FOR_DRIVERS_SECONDS = 0.03
+
 
 class Run:
     """Every step starts from what is on disk, so a new job and a recovered one take one path."""
@@ -43,6 +46,7 @@ class Run:
         self._interrupt: asyncio.Timeout | None = None
         self._waiting_for: str | None = None
         self._tree: Tree | None = None
+        self._looking: asyncio.Task[None] | None = None
         self.done = asyncio.Event()
 
     @property
@@ -93,8 +97,19 @@ class Run:
             self._interrupt.reschedule(0)
         return True
 
-    async def link(self, found: Iterable[RayDriver]) -> None:
-        await self._record.change(lambda job: drivers.with_drivers(job, found))
+    async def look_for_drivers(self) -> None:
+        """Ask Ray, and wait only a moment. A later answer is recorded for the next caller."""
+
+        async def look() -> None:
+            if found := await drivers.ask_for_drivers(self._agent, self.job):
+                with contextlib.suppress(Unavailable):
+                    await self._record.change(lambda job: drivers.with_drivers(job, found))
+
+        if self.job.ray_address is None or drivers.too_slight_for_a_driver(self.job, now_ms()):
+            return
+        if self._looking is None or self._looking.done():
+            self._looking = self._agent.spawn(look())
+        await asyncio.wait([self._looking], timeout=_WAIT_FOR_DRIVERS_SECONDS)
 
     async def drive(self) -> None:
         while not self._record.closed:
