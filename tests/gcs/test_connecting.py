@@ -1,5 +1,6 @@
 """Reaching a GCS that is late, that refuses us, or that speaks TLS."""
 
+import signal
 import subprocess
 
 from remora.testing import eventually
@@ -28,6 +29,14 @@ async def test_the_agent_waits_for_a_gcs_that_is_not_up_and_says_so(start_agent)
         [line] = refused.output.splitlines()
         assert "refuses the token" in line
         assert "not-the-clusters-token" not in line
+
+
+async def test_the_agent_still_obeys_sigterm_after_losing_a_connection_in_a_call(start_agent):
+    not_a_gcs = await start_agent()
+    agent = await start_agent("--gcs-address", not_a_gcs.url.removeprefix("http://"))
+
+    assert "connection lost" in agent.output
+    assert await agent.kill(signal.SIGTERM) == 0
 
 
 async def test_a_gcs_under_rays_tls_settings_is_reached(start_agent, tmp_path):

@@ -70,7 +70,15 @@ class Connection:
     async def _send(self, name: str, fields: dict[str, Any], metadata: dict[str, str]) -> Any:
         path, request, reply = messages.method(name)
         method: UnaryUnaryMethod[Any, Any] = UnaryUnaryMethod(self._channel, path, request, reply)
-        return await method(request(**fields), metadata=self._credentials | metadata)
+        # In a task of its own: grpclib reports a lost connection by cancelling the calling task,
+        # which then counts as being cancelled for good, and may miss a real cancellation.
+        call = asyncio.create_task(method(request(**fields), metadata=self._credentials | metadata))
+        call.add_done_callback(lambda _: call.cancelled() or call.exception())
+        try:
+            await asyncio.wait([call])
+        finally:
+            call.cancel()
+        return call.result()
 
 
 def _cause(error: Exception) -> str:
