@@ -61,6 +61,20 @@ async def test_the_state_directory_is_private_and_has_one_agent(start_agent, tmp
     assert stat.S_IMODE(shared.stat().st_mode) == 0o700
 
 
+async def test_a_directory_with_other_data_is_refused_and_left_alone(start_agent, tmp_path):
+    project = tmp_path / "project"
+    (project / "bin").mkdir(parents=True)
+    (project / "bin" / "python").write_text("mine")
+    project.chmod(0o755)
+
+    code, line = await refusal(start_agent, "--state-dir", str(project))
+
+    assert (code, "holds other data" in line) == (1, True)
+    assert sorted(path.name for path in project.rglob("*")) == ["bin", "python"]
+    assert (project / "bin" / "python").read_text() == "mine"
+    assert stat.S_IMODE(project.stat().st_mode) == 0o755
+
+
 async def test_an_agent_alone_makes_a_private_token_and_says_so(start_agent):
     agent = await start_agent(env={"RAY_AUTH_TOKEN": None})
     file = agent.directory / ".ray" / "auth_token"

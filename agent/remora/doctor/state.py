@@ -14,6 +14,7 @@ from remora.doctor.running import RunningAgent
 from remora.host import holds
 from remora.host.journal import FORMAT
 from remora.host.registry import Registry
+from remora.host.state_dir import holds_other_data
 
 _MIB = 2**20
 _FULL = 1 * _MIB
@@ -54,6 +55,8 @@ def _access_fault(path: Path, nearest: Path) -> Finding | None:
         )
     if nearest == path and found.st_mode & stat.S_ISVTX:
         return problem(f"{path} is shared with other users.", choose_another)
+    if nearest == path and holds_other_data(path):
+        return problem(f"{path} holds other data.", choose_another)
     made_by_systemd = nearest != path and str(path) == os.environ.get("STATE_DIRECTORY")
     if not (made_by_systemd or os.access(nearest, os.W_OK | os.X_OK)):
         return problem(f"This user cannot write to {nearest}.", choose_another)

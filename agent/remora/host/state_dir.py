@@ -15,6 +15,13 @@ def state_dir_path(settings: AgentSettings) -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "remora").expanduser()
 
 
+def holds_other_data(path: Path) -> bool:
+    """Whether it is new to us and has directories, such as a `bin` that we would write into."""
+    names = set(os.listdir(path))
+    visible = (name for name in names - {"lost+found"} if not name.startswith("."))
+    return not names & {"lock", "agent-id"} and any((path / name).is_dir() for name in visible)
+
+
 class StateDir:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -51,6 +58,11 @@ class StateDir:
         if found.st_mode & 0o1000:
             raise StartupError(
                 f"{self.path} is shared with other users; give --state-dir a directory inside it."
+            )
+        if holds_other_data(self.path):
+            raise StartupError(
+                f"{self.path} holds other data, which the agent might overwrite; "
+                "give --state-dir a new or empty directory."
             )
         if found.st_mode & 0o077:
             self.path.chmod(0o700)
