@@ -72,6 +72,15 @@ async def test_with_auth_off_a_foreign_host_is_refused(start_agent, flags, env):
     assert await status(agent, {"Origin": "http://site.example"}) == 403
 
 
+async def test_a_job_finds_a_token_file_that_the_agent_got_by_a_relative_path(start_agent):
+    variables = {"RAY_AUTH_TOKEN": None, "RAY_AUTH_TOKEN_PATH": "token"}
+    agent = await start_agent(
+        env=variables, token="relative", prefix=["sh", "-c", 'echo relative >token; exec "$@"', "-"]
+    )
+
+    assert await agent.run('cat "$RAY_AUTH_TOKEN_PATH"') == "relative\n"
+
+
 async def test_a_malformed_request_puts_no_token_in_the_log(start_agent):
     agent = await start_agent(config="log_level = 'debug'")
     host, port = agent.url.removeprefix("http://").split(":")

@@ -31,6 +31,7 @@ async def test_flags_beat_variables_which_beat_the_file(start_agent):
         ({"config": "[job]"}, "did you mean 'jobs'"),
         ({"config": "[jobs]\nstop_grce = 1"}, "did you mean 'stop_grace'"),
         ({"config": "[jobs]\nstop_grace = '5x'"}, "[jobs] has a bad 'stop_grace'"),
+        ({"config": "[jobs]\nlisten = 'x'"}, "move it above the first [section]"),
         ({"config": "= 1"}, "not valid TOML"),
         ({"config": "ray_python = '/nowhere'"}, "ray_python"),
         ({"config": "gcs_address = 'ftp://me:secret@host'"}, "ftp://<redacted>@host"),

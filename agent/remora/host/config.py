@@ -44,9 +44,10 @@ class Config:
     def section(self, plugin: str, type: type[S]) -> S:
         known = {*type.__struct_fields__, "enabled"}
         for key in self._table(self._file, plugin).keys() - known:
-            raise ConfigError(
-                f"{self._source}: [{plugin}] has an unknown key {key!r}{suggestion(key, known)}"
-            )
+            hint = suggestion(key, known)
+            if key in AgentSettings.__struct_fields__:
+                hint = "; it is the agent's own, so move it above the first [section]."
+            raise ConfigError(f"{self._source}: [{plugin}] has an unknown key {key!r}{hint}")
         return self._load(plugin, type)
 
     def reject_unknown(self, plugins: Collection[str]) -> None:

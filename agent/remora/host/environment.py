@@ -19,6 +19,10 @@ _NOT_INHERITED = {
     # Each job has its own.
     *("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR", "PWD", "OLDPWD"),
 }
+_RAYS_FILES = (
+    "RAY_AUTH_TOKEN_PATH",
+    *("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT"),
+)
 _SYSTEM_DIRECTORIES = (Path("/bin"), Path("/usr/bin"))
 
 
@@ -41,6 +45,8 @@ def child_environment(
         for name, value in os.environ.items()
         if name not in _NOT_INHERITED and not name.startswith(PREFIX)
     }
+    for name in filter(env.get, _RAYS_FILES):  # A child starts in another directory.
+        env[name] = str(Path(env[name]).expanduser().absolute())
     first = [_python_launchers(state_dir / "bin", ray_python)]
     if ray_python.parent not in _SYSTEM_DIRECTORIES:
         first.append(ray_python.parent)
