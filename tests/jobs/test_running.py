@@ -69,6 +69,7 @@ async def test_python_is_the_ray_python_and_our_settings_stay_ours(start_agent):
 
 async def test_each_job_has_its_own_directory_which_goes_with_it(agent):
     await agent.run("mkdir -p a/b && touch a/b/c && chmod 500 a/b a")
+    await agent.run("mkdir -p " + "deep/" * 1200)
     assert await agent.run("ls -A") == ""
     await eventually(lambda: not any((agent.state_dir / "work").iterdir()))
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -102,6 +103,14 @@ def _directory(agent: Agent, attempt_key: str) -> Path:
 def _remove(directory: Path) -> None:
     if directory.is_symlink() or not directory.is_dir():
         return directory.unlink(missing_ok=True)  # The job may have put anything in its place.
+    try:
+        return _remove_tree(directory)
+    except RecursionError:  # A runaway copy leaves a tree that is too deep for Python.
+        subprocess.run(["rm", "-rf", directory], check=True, stderr=subprocess.DEVNULL)
+        return None
+
+
+def _remove_tree(directory: Path) -> None:
     with contextlib.suppress(PermissionError):
         return shutil.rmtree(directory)
     # Jobs leave read-only directories behind; Go's module cache is one.
