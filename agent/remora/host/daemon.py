@@ -59,7 +59,10 @@ async def _serve(config: Config, on_ready: Callable[[Host], None]) -> None:
         stack.callback(notify, "STOPPING=1")
         notify(f"READY=1\nSTATUS=Listening on {host.listener.local_url}")
         on_ready(host)
-        await host.store.watch()
+        # Shielded, so that a store's library cannot swallow the cancellation that ends us.
+        watching = asyncio.create_task(host.store.watch())
+        stack.callback(watching.cancel)
+        await asyncio.shield(watching)
 
 
 def _allow_more_open_files() -> None:
