@@ -27,6 +27,11 @@ async def test_submit_and_wait_exit_with_the_code_that_a_shell_would_give(agent)
     assert (await agent.cli("job", "status", "bad")).returncode == 0
 
 
+async def test_submit_says_so_when_the_agent_serves_no_logs(start_agent):
+    agent = await start_agent(config="logs.enabled = false")
+    assert_refused(run(agent, "job", "submit", "true"), "its plugin is switched off")
+
+
 async def test_only_the_exact_log_goes_to_standard_output(agent):
     printing = ["job", "submit", "--job-id", "é 1", "--", "printf", r"a\377 %s\r2", "$HOME && b"]
     for arguments in (printing, ["job", "logs", "é 1"], ["job", "logs", "-f", "é 1"]):

@@ -6,7 +6,7 @@ from functools import partial
 
 from aiohttp import web
 
-from remora.api import NotFound, RemoraError, Route, redact_urls
+from remora.api import RemoraError, Route, redact_urls
 from remora.host.auth import READING_METHODS, Denied, Gate
 from remora.host.listener import Listener
 
@@ -89,7 +89,7 @@ async def _no_such_route(request: web.Request) -> web.StreamResponse:
     if isinstance(problem, web.HTTPMethodNotAllowed):
         allowed = ", ".join(sorted(problem.allowed_methods))
         raise Denied(405, "wrong_method", f"{path} takes {allowed}, not {request.method}.")
-    raise NotFound(f"There is no route {path}, or its plugin is switched off.")
+    raise Denied(404, "no_route", f"There is no route {path}, or its plugin is switched off.")
 
 
 def _error_response(error: RemoraError) -> web.Response:

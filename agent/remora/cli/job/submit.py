@@ -149,5 +149,7 @@ def _see_through(client: Client, id: str, *, show_log: bool) -> Job:
     except KeyboardInterrupt:
         print_notice(f"\nThe job goes on. To end it: remora job stop {shlex.quote(id)}")
         sys.exit(EXIT_INTERRUPTED)
-    except NotFound:
+    except NotFound as error:
+        if error.code == "no_route":
+            raise
         raise NotFound(f"Job {id!r} was deleted before its result could be read.") from None
