@@ -50,6 +50,8 @@ async def test_each_bad_body_is_refused_in_one_sentence(agent):
         assert (reply.status, cause in reply.text) == (status, True), (cause, reply.text)
         assert "\n" not in reply.text
         assert reply.headers["Content-Type"].startswith("text/plain")
+    not_gzip = {"data": b"plain", "headers": agent.auth | {"Content-Encoding": "gzip"}}
+    assert (await agent.request("POST", "/api/jobs/", **not_gzip)).status == 400
     assert await agent.get("/api/jobs/") == []
     assert "Traceback" not in agent.output
 

@@ -34,7 +34,8 @@ class _NoRawRequests(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         error = record.exc_info and record.exc_info[1]
-        return not type(error).__module__.startswith("aiohttp.http_exceptions")
+        malformed = ("aiohttp.http_exceptions", "aiohttp.web_protocol")
+        return not type(error).__module__.startswith(malformed)
 
 
 def set_up_logging(level: str) -> None:

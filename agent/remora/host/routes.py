@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from remora.api import Agent, AgentStatus, Route, Routes, Unavailable, encode_json
+from remora.api import Agent, AgentStatus, BadRequest, Route, Routes, Unavailable, encode_json
 from remora.host.plugin import Plugin
 
 own_routes = Routes()
@@ -29,10 +29,12 @@ async def answer_with(
     async def respond() -> web.StreamResponse:
         try:
             result = await route.handler(agent, request)
-        except (ConnectionError, web.RequestPayloadError):
-            if request.transport and not request.transport.is_closing():
+        except (ConnectionError, web.RequestPayloadError) as error:
+            if request.transport is None or request.transport.is_closing():
+                raise Unavailable("The client hung up.") from None
+            if isinstance(error, ConnectionError):
                 raise
-            raise Unavailable("The client hung up.") from None
+            raise BadRequest("The request body is not encoded as its headers say.") from None
         if isinstance(result, web.StreamResponse):
             return result
         return web.Response(body=encode_json(result), content_type="application/json")
