@@ -20,7 +20,7 @@ def find_token() -> str | None:
 
 def read_token(path: Path) -> str:
     try:
-        text = path.expanduser().read_text("utf-8-sig", "replace")
+        text = Path(os.path.expanduser(path)).read_text("utf-8-sig", "replace")
     except OSError as error:
         raise ConfigError(f"cannot read the token file {path}: {error.strerror}.") from None
     return checked_token(text.strip(), f"the token file {path}")

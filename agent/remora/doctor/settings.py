@@ -79,7 +79,8 @@ def _token_file(settings: AgentSettings) -> Path | None:
     file = own_token_file(settings)
     if not file and os.environ.get("RAY_AUTH_TOKEN", "").strip():
         return None
-    return Path(file or os.environ.get("RAY_AUTH_TOKEN_PATH") or default_token_path()).expanduser()
+    chosen = file or os.environ.get("RAY_AUTH_TOKEN_PATH") or default_token_path()
+    return Path(os.path.expanduser(chosen))
 
 
 def _anyone_can_read(file: Path) -> bool:

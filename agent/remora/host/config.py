@@ -1,6 +1,7 @@
 """Settings from three layers: flags beat `REMORA_*` variables, which beat the TOML file."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ PREFIX = "REMORA_"
 # Read by the CLI, or set for jobs, which may start an agent of their own.
 _NOT_SETTINGS = ("REMORA_ADDRESS", "REMORA_CONFIG", "REMORA_TREE", "REMORA_JOB_")
 _TOP_LEVEL = ""
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
 class _Switch(Settings, frozen=True):
@@ -34,6 +36,7 @@ class Config:
         self._environ = environ
         self._flags = flags
         self._known_variables: set[str] = set()
+        self._section_keys: set[str] = set()
         self.agent = self._load(_TOP_LEVEL, AgentSettings)
         if environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
             self.agent = msgspec.structs.replace(self.agent, auth=False)
@@ -43,6 +46,7 @@ class Config:
 
     def section(self, plugin: str, type: type[S]) -> S:
         known = {*type.__struct_fields__, "enabled"}
+        self._section_keys |= {f"{plugin}.{key}" for key in type.__struct_fields__}
         for key in self._table(self._file, plugin).keys() - known:
             hint = suggestion(key, known)
             if key in AgentSettings.__struct_fields__:
@@ -55,7 +59,10 @@ class Config:
         known = {*AgentSettings.__struct_fields__, *plugins}
         for key in self._file.keys() - known:
             kind = "section" if isinstance(self._file[key], dict) else "key"
-            raise ConfigError(f"{self._source}: unknown {kind} {key!r}{suggestion(key, known)}")
+            # TOML reads `jobs.max_running` as that key under `[jobs]`.
+            near = difflib.get_close_matches(key, known | self._section_keys)
+            hint = suggestion(key, near or known)
+            raise ConfigError(f"{self._source}: unknown {kind} {key!r}{hint}")
         for name in self._environ.keys() - self._known_variables:
             if name.startswith(PREFIX) and not name.startswith(_NOT_SETTINGS):
                 # Only near misses: Kubernetes sets variables such as REMORA_PORT by itself.
@@ -79,6 +86,9 @@ class Config:
                     values[key], sources[key] = _from_text(self._environ[name], field_type), name
             if from_flags.get(key) is not None:
                 values[key], sources[key] = from_flags[key], "the command line"
+        for key, value in values.items():
+            if isinstance(value, str) and _NOT_TEXT.search(value):
+                raise ConfigError(f"{sources[key]}: {key!r} has a NUL, or bytes that are not text.")
         try:
             return convert(values, type, label, strict=False)
         except BadRequest as error:

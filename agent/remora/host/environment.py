@@ -46,7 +46,7 @@ def child_environment(
         if name not in _NOT_INHERITED and not name.startswith(PREFIX)
     }
     for name in filter(env.get, _RAYS_FILES):  # A child starts in another directory.
-        env[name] = str(Path(env[name]).expanduser().absolute())
+        env[name] = str(Path(os.path.expanduser(env[name])).absolute())
     first = [_python_launchers(state_dir / "bin", ray_python)]
     if ray_python.parent not in _SYSTEM_DIRECTORIES:
         first.append(ray_python.parent)

@@ -11,7 +11,7 @@ from remora.host.errors import StartupError
 
 def state_dir_path(settings: AgentSettings) -> Path:
     if chosen := settings.state_dir or os.environ.get("STATE_DIRECTORY", "").partition(":")[0]:
-        return Path(chosen).expanduser().absolute()
+        return Path(os.path.expanduser(chosen)).absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "remora").expanduser()
 
 
