@@ -94,6 +94,12 @@ def test_a_wrong_setting_is_named(node, config, expected):
     assert_finds(node, **expected)
 
 
+def test_the_services_token_is_named_by_its_source_and_not_by_systemds_copy(node, tmp_path):
+    (tmp_path / "token").write_text("credential")
+    node.env = {"CREDENTIALS_DIRECTORY": str(tmp_path)}
+    assert "in /etc/remora/token." in run_doctor(node).stdout
+
+
 def test_independent_faults_are_all_reported_at_once(node):
     node.state_dir.touch()
     node.env = {"RAY_AUTH_TOKEN": None}

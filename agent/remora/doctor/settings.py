@@ -9,6 +9,7 @@ from remora.doctor.finding import Finding, ok, problem, warning
 from remora.doctor.running import RunningAgent
 from remora.host.registry import Registry
 from remora.host.token import existing_token, own_token_file
+from remora.service.layout import Layout
 from remora.tokens import default_token_path
 
 
@@ -77,6 +78,9 @@ def _without_token(settings: AgentSettings) -> Finding:
 
 def _token_file(settings: AgentSettings) -> Path | None:
     file = own_token_file(settings)
+    if file and not settings.token_file:
+        # The credential is a private copy that ends with this check, so its source is what counts.
+        return Layout(per_user=False).token
     if not file and os.environ.get("RAY_AUTH_TOKEN", "").strip():
         return None
     chosen = file or os.environ.get("RAY_AUTH_TOKEN_PATH") or default_token_path()
@@ -84,5 +88,7 @@ def _token_file(settings: AgentSettings) -> Path | None:
 
 
 def _anyone_can_read(file: Path) -> bool:
+    if not os.path.exists(file):
+        return False
     reachable = all(parent.stat().st_mode & 0o001 for parent in file.resolve().parents)
     return reachable and bool(file.stat().st_mode & 0o004)
