@@ -68,6 +68,10 @@ async def test_deploy_status_config_and_shutdown(ray, start_agent, tmp_path, mon
         assert application["status"] != "DEPLOY_FAILED", application["message"]
         return application["status"] == "RUNNING"
 
+    async def old_deployment():
+        [found] = (await agent.get("/api/snapshot"))["data"]["snapshot"]["deployments"].values()
+        return found
+
     # Before Serve runs, nothing needs a bridge.
     assert await agent.get(PATH) == NOT_RUNNING
     assert (await agent.request("DELETE", PATH)).status == 200
@@ -91,6 +95,7 @@ async def test_deploy_status_config_and_shutdown(ray, start_agent, tmp_path, mon
     await agent.kill()
     assert await greeting() == "Ahoy, Ada"
     await agent.start()
+    assert (await old_deployment())["name"] == "hello_greet"
 
     status = yaml.safe_load(await serve(ray, agent, "status"))
     assert status["applications"]["hello"]["status"] == "RUNNING"
@@ -103,6 +108,8 @@ async def test_deploy_status_config_and_shutdown(ray, start_agent, tmp_path, mon
     [application] = ((await agent.get("/remora/v1/snapshot"))["serve"])["applications"]
     assert (application["status"], application["route_prefix"]) == ("RUNNING", "/")
     assert [d["running_replicas"] for d in application["deployments"]] == [1]
+    deployment = await old_deployment()
+    assert (deployment["httpRoute"], len(deployment["actors"])) == ("/", 1)
 
     # Someone else ends the controller that the bridge has been talking to.
     assert (await agent.request("PUT", PATH, json=config)).status == 200

@@ -30,6 +30,8 @@ Entry = dict[str, Any]
 
 table = Routes()
 
+_REPLICA = re.compile(r"SERVE_REPLICA::(?P<tag>(?P<application>.*)#(?P<deployment>.*)#.*)")
+
 
 class OldQuery(msgspec.Struct):
     actor_limit: Annotated[int, msgspec.Meta(ge=0)] = 1000
@@ -151,33 +153,41 @@ def _actor(actor: RayActor) -> Entry:
 
 
 def _serve_metadata(actor_name: str) -> Entry:
-    replica = re.fullmatch(r"SERVE_REPLICA::(.*#(.*)#.*)", actor_name)
+    replica = _REPLICA.fullmatch(actor_name)
     if replica is None:
         return {}
-    return {"serve": {"replica_tag": replica[1], "deployment_name": replica[2], "version": None}}
+    tag, name = replica["tag"], replica["deployment"]
+    return {"serve": {"replica_tag": tag, "deployment_name": name, "version": None}}
 
 
 def _deployments(serve: Any, actors: list[RayActor]) -> Iterator[tuple[str, Entry]]:
-    for application in serve["applications"] if serve else ():
-        for deployment in application["deployments"]:
-            # Ray 2.3 had no applications, and its names were unique in the cluster.
-            within, short = application["name"], deployment["name"]
-            name = short if within == "default" else f"{within}_{short}"
-            prefix = f"SERVE_REPLICA::{within}#{short}#"
-            replicas = [a for a in actors if a.name.startswith(prefix) and a.state != "DEAD"]
-            entry = {
-                "name": name,
-                "namespace": "serve",
-                "class_name": short,
-                "version": None,
-                "status": "RUNNING",
-                "http_route": application["route_prefix"],
-                "ray_job_id": replicas[0].job_id if replicas else None,
-                "start_time": min((replica.start_time for replica in replicas), default=0),
-                "end_time": 0,
-                "actors": {replica.id: _actor(replica) for replica in replicas},
-            }
-            yield hashlib.sha1(name.encode(), usedforsecurity=False).hexdigest(), entry
+    applications = serve["applications"] if serve else []
+    routes = {application["name"]: application["route_prefix"] for application in applications}
+    found: dict[tuple[str, str], list[RayActor]] = {
+        (application["name"], deployment["name"]): []
+        for application in applications
+        for deployment in application["deployments"]
+    }
+    # Serve's section is missing or stale while the bridge starts, but replicas show what runs.
+    for actor in actors:
+        if actor.state != "DEAD" and (replica := _REPLICA.fullmatch(actor.name)):
+            found.setdefault((replica["application"], replica["deployment"]), []).append(actor)
+    for (within, short), replicas in found.items():
+        # Ray 2.3 had no applications, and its names were unique in the cluster.
+        name = short if within == "default" else f"{within}_{short}"
+        entry = {
+            "name": name,
+            "namespace": "serve",
+            "class_name": short,
+            "version": None,
+            "status": "RUNNING",
+            "http_route": routes.get(within),
+            "ray_job_id": replicas[0].job_id if replicas else None,
+            "start_time": min((replica.start_time for replica in replicas), default=0),
+            "end_time": 0,
+            "actors": {replica.id: _actor(replica) for replica in replicas},
+        }
+        yield hashlib.sha1(name.encode(), usedforsecurity=False).hexdigest(), entry
 
 
 def _camel(value: Any) -> Any:
