@@ -122,6 +122,7 @@ async def test_interpreter_that_hangs_is_given_up_on(start, tmp_path):
     reply = await call(agent, "whereabouts")
 
     assert (reply.status, "did not connect to Ray within 1 s" in reply.text) == (503, True)
+    assert "bridge/helper.log" in reply.text
     await eventually(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())))
 
 

@@ -114,7 +114,7 @@ class HelperProcess:
 
     def _expect(self, id: int, task: str, timeout: float) -> asyncio.Future[_Reply]:
         # A thread cannot be interrupted, and must not act long after its caller gave up.
-        problem = f"The bridge did not {task} within {timeout:g} s, and was ended."
+        problem = f"The bridge did not {task} within {timeout:g} s, and was ended; see {self._log}."
         overdue = self._loop.call_later(timeout, self._fail, problem)
         reply = self._pending[id] = self._loop.create_future()
         reply.add_done_callback(lambda _: overdue.cancel())

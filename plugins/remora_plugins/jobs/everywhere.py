@@ -37,7 +37,10 @@ class AllJobs(LocalJobs):
             return found
         if found.type == "DRIVER":
             raise BadRequest(f"Job {id!r} is a plain driver, and this works only on submissions.")
-        raise BadRequest(f"Job {id!r} belongs to Ray's own dashboard, and is read-only here.")
+        raise BadRequest(
+            f"Job {id!r} belongs to Ray's own dashboard, so this agent has only a read-only "
+            "record of it; ask that dashboard, or read its log with `ray logs job`."
+        )
 
     async def details(self, id: str) -> JobDetails:
         found = await self._find(id)
