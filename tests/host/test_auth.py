@@ -41,6 +41,7 @@ async def test_only_health_and_the_page_are_open(agent):
     assert open_routes - page - {"/api/authenticate"} == {*HEALTH, "/api/authentication_mode"}
     for path in HEALTH:
         assert "success" in (await agent.request("GET", path, headers={})).text
+        assert await status(agent, {}, "HEAD", path) == 200
 
 
 async def test_a_websocket_needs_the_token_and_our_origin(agent):

@@ -20,6 +20,7 @@ class Server:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._changes: set[asyncio.Task[web.StreamResponse]] = set()
+        self._handlers: dict[tuple[str, str], tuple[bool, Answer]] = {}
         self._app = web.Application(middlewares=[self._refuse_unrouted])
         self._runner = web.AppRunner(
             self._app,
@@ -41,8 +42,13 @@ class Server:
             return await asyncio.shield(change)
 
         self._app.router.add_route(route.method, route.path, handle)
+        self._handlers[route.method.upper(), route.path] = route.public, handle
 
     async def start(self, listener: Listener) -> None:
+        # Load balancers probe the health routes with HEAD.
+        for (method, path), (public, handle) in self._handlers.items():
+            if public and method == "GET" and ("HEAD", path) not in self._handlers:
+                self._app.router.add_route("HEAD", path, handle)
         await self._runner.setup()
         await web.SockSite(
             self._runner, listener.socket, ssl_context=listener.tls, backlog=1024
