@@ -5,6 +5,7 @@ from remora.api.agent import Contribution, Implementation
 from remora.api.errors import suggestion
 from remora.api.job_views import DrainState
 from remora.api.jobs import JOB_UID_KEY
+from remora.api.ray import home_cluster
 from remora.api.runtime_env import Packages, StoredPackage
 from remora.api.services import Placement, Reservations
 
@@ -17,6 +18,7 @@ __all__ = [
     "Placement",
     "Reservations",
     "StoredPackage",
+    "home_cluster",
     "is_loopback",
     "join_address",
     "split_address",

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import msgspec
 
+from remora.api.agent import Agent
 from remora.api.marks import provisional
 from remora.api.stores import Blobs
 
@@ -165,3 +166,9 @@ class Bridge(Protocol):
         A ValueError comes back as `BadRequest` and an ImportError as `NotSupported`. Ray's errors,
         ConnectionError, TimeoutError and the bridge's own failure come back as `Unavailable`.
         """
+
+
+def home_cluster(agent: Agent) -> RayCluster | None:
+    """Return the cluster at `--gcs-address`, if that is a GCS."""
+    clusters = agent.find(RayClusters)
+    return clusters.home if clusters else None

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from remora.api import Agent, Conflict, Job, JobStatus, Node, NotFound, Unavailable, now_ms
+from remora.api.provisional import home_cluster
 from remora_plugins.cluster import records
 from remora_plugins.cluster.peers import Peers, Silent, each, on_loopback
-from remora_plugins.cluster.report import home_cluster
 from remora_plugins.cluster.settings import ClusterSettings
 
 PEERS_AT_ONCE = 64

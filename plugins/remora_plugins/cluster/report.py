@@ -13,25 +13,19 @@ from remora.api import (
     Jobs,
     Node,
     RayCluster,
-    RayClusters,
     RayNode,
     RemoraError,
     Unavailable,
     encode_json,
     now_ms,
 )
-from remora.api.provisional import Implementation
+from remora.api.provisional import Implementation, home_cluster
 
 # A late heartbeat makes us look silent, so a slow source is left to finish for the next one.
 _PATIENCE_SECONDS = 1.0
 _LARGEST_REPORT_BYTES = 64 * 1024
 _RAYLET_START_SECONDS = 45
 _LONGEST_UNASKED_SECONDS = 60
-
-
-def home_cluster(agent: Agent) -> RayCluster | None:
-    clusters = agent.find(RayClusters)
-    return clusters.home if clusters else None
 
 
 class OwnNode:

@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Conflict, Hold, Job, Jobs, Node, RemoraError, Unavailable
+from remora.api.provisional import home_cluster
 from remora_plugins.cluster.directory import Directory, unreachable
 from remora_plugins.cluster.forwarding import Forwarder
 from remora_plugins.cluster.heartbeat import Heartbeat
@@ -15,7 +16,7 @@ from remora_plugins.cluster.ids import Ids
 from remora_plugins.cluster.listing import Listing
 from remora_plugins.cluster.peers import Peers, Silent
 from remora_plugins.cluster.publisher import Publisher
-from remora_plugins.cluster.report import OwnNode, home_cluster
+from remora_plugins.cluster.report import OwnNode
 
 _LEAVE_SECONDS = 1.0
 _LOOPBACK_CHECK_SECONDS = 60

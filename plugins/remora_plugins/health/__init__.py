@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import msgspec
 from aiohttp import web
 
-from remora.api import Agent, RayCluster, RayClusters, Route, Routes, Unavailable, hookimpl
+from remora.api import Agent, Route, Routes, Unavailable, hookimpl
+from remora.api.provisional import home_cluster
 
 REMORA_API = 1
 
@@ -31,7 +32,7 @@ def routes() -> Iterable[Route]:
 @table.get("/api/ray/version", reply=Version)
 async def version(agent: Agent, request: web.Request) -> Version:
     """The version of the Jobs API, and of the Ray cluster."""
-    cluster = _home(agent)
+    cluster = home_cluster(agent)
     if cluster is None:
         return Version(session_name=f"remora_{agent.id}")
     try:
@@ -84,13 +85,8 @@ async def health(agent: Agent, request: web.Request) -> web.Response:
     return web.Response(text=report)
 
 
-def _home(agent: Agent) -> RayCluster | None:
-    clusters = agent.find(RayClusters)
-    return clusters.home if clusters else None
-
-
 async def _raylet_problem(agent: Agent) -> str | None:
-    cluster = _home(agent)
+    cluster = home_cluster(agent)
     if cluster is None:
         return None
     try:

@@ -10,7 +10,6 @@ from remora.api import (
     Agent,
     DriverLink,
     Job,
-    RayCluster,
     RayClusters,
     RayDriver,
     Unavailable,
@@ -23,11 +22,6 @@ _PATIENCE_SECONDS = 1.0
 # Loading Ray takes several times this, so a quicker job is spared a call that costs as much as it.
 _TOO_SOON_FOR_A_DRIVER_MS = 250
 _TOO_LITTLE_CPU_FOR_A_DRIVER_SECONDS = 0.03
-
-
-def home_cluster(agent: Agent) -> RayCluster | None:
-    clusters = agent.find(RayClusters)
-    return clusters.home if clusters else None
 
 
 def with_drivers(job: Job, drivers: Iterable[RayDriver]) -> Job:

@@ -20,8 +20,8 @@ from remora.api import (
     RayDriver,
     Unavailable,
 )
-from remora.api.provisional import JOB_UID_KEY
-from remora_plugins.jobs.drivers import home_cluster, with_drivers
+from remora.api.provisional import JOB_UID_KEY, home_cluster
+from remora_plugins.jobs.drivers import with_drivers
 from remora_plugins.jobs.local import LocalJobs, no_such_job
 
 _RAY_JOB_ID = re.compile(r"[0-9a-f]{8}")

@@ -21,7 +21,7 @@ from remora.api import (
     RemoraError,
     Unavailable,
 )
-from remora.api.provisional import DrainState, Packages, Reservations
+from remora.api.provisional import DrainState, Packages, Reservations, home_cluster
 from remora_plugins.jobs import drivers, requests
 from remora_plugins.jobs.book import Book
 from remora_plugins.jobs.launch import attempt_hold
@@ -207,7 +207,7 @@ class LocalJobs:
         return self._runs[uid]
 
     def _home_address(self) -> str | None:
-        home = drivers.home_cluster(self._agent)
+        home = home_cluster(self._agent)
         return home.address if home else None
 
     async def _accept(self, job: Job, holds: Sequence[Hold], *, claim: bool) -> Job:
@@ -231,7 +231,7 @@ class LocalJobs:
         return holds
 
     async def _claim(self, job: Job) -> contextlib.AbstractAsyncContextManager[None]:
-        home = drivers.home_cluster(self._agent)
+        home = home_cluster(self._agent)
         if home and await home.dashboard_jobs(job.id):
             raise DuplicateId(job.id)
         cluster = self._agent.find(Cluster)

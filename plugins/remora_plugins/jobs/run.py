@@ -19,7 +19,7 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
-from remora.api.provisional import Placement, Reservations
+from remora.api.provisional import Placement, Reservations, home_cluster
 from remora_plugins.jobs import drivers, launch, outcomes
 from remora_plugins.jobs.book import Book
 from remora_plugins.jobs.handover import hand_over
@@ -173,7 +173,7 @@ class Run:
         if self.job.retry_at:
             await asyncio.sleep((self.job.retry_at - now_ms()) / 1000)
         await self._queue.enter(self._ticket)
-        home = drivers.home_cluster(self._agent)
+        home = home_cluster(self._agent)
         address = home.address if home else None
         if not self.job.private_cluster and self.job.ray_address != address:
             # The agent has been restarted with another cluster since the job was submitted.

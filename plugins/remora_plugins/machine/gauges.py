@@ -7,7 +7,8 @@ import time
 
 import psutil
 
-from remora.api import Agent, Gpu, Machine, RayClusters
+from remora.api import Agent, Gpu, Machine
+from remora.api.provisional import home_cluster
 from remora_plugins.machine.gpus import read_gpus
 from remora_plugins.machine.raylet import Raylet
 from remora_plugins.machine.steady import steadied
@@ -21,9 +22,9 @@ _SHORTEST_CPU_WINDOW_SECONDS = 0.1
 
 class Gauges:
     def __init__(self, agent: Agent) -> None:
-        clusters = agent.find(RayClusters)
+        home = home_cluster(agent)
         self._agent = agent
-        self._raylet = Raylet(clusters.home) if clusters and clusters.home else None
+        self._raylet = Raylet(home) if home else None
         self._turn = asyncio.Lock()
         self._exact: Machine | None = None
         self._steady: Machine | None = None

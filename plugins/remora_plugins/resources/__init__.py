@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator, Callable
 
-from remora.api import Agent, Hold, Job, RayClusters, Settings, hookimpl, time_limit
-from remora.api.provisional import Placement, Reservations
+from remora.api import Agent, Hold, Job, Settings, hookimpl, time_limit
+from remora.api.provisional import Placement, Reservations, home_cluster
 from remora_plugins.resources import ledger
 from remora_plugins.resources.amounts import check_amounts
 from remora_plugins.resources.capacity import ResourceSettings, declared_capacity
@@ -24,8 +24,7 @@ class AllReservations:
 
     @property
     def has_ray(self) -> bool:
-        clusters = self._agent.find(RayClusters)
-        return clusters is not None and clusters.home is not None
+        return home_cluster(self._agent) is not None
 
     def source_for(self, job: Job) -> Ledger | RayReservations:
         return self.ray if self.has_ray and not job.private_cluster else self.ledger

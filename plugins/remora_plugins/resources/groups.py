@@ -38,7 +38,7 @@ class GroupName(NamedTuple):
         return "/".join(["remora", *map(str, self)])
 
 
-def home_cluster(agent: Agent) -> RayCluster:
+def require_home(agent: Agent) -> RayCluster:
     home = agent.require(RayClusters).home
     assert home
     return home
@@ -97,5 +97,5 @@ class Groups:
         return await asyncio.shield(change)
 
     async def _read_live(self) -> dict[str, RayPlacementGroup]:
-        groups = await home_cluster(self._agent).placement_groups()
+        groups = await require_home(self._agent).placement_groups()
         return {g.name: g for g in groups if g.state != "REMOVED" and GroupName.parse(g.name)}

@@ -3,7 +3,7 @@
 import msgspec
 
 from remora.api import Agent, Cluster, Jobs, Node, RayNode
-from remora_plugins.resources.groups import home_cluster
+from remora_plugins.resources.groups import require_home
 
 NO_AGENT = "it has no agent"
 
@@ -19,7 +19,7 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
 
 
 async def take_survey(agent: Agent) -> Survey:
-    home, cluster = home_cluster(agent), agent.find(Cluster)
+    home, cluster = require_home(agent), agent.find(Cluster)
     identity, own = await home.identity(), await home.local_node()
     nodes = [node for node in await home.nodes() if node.alive]
     peers = [peer for peer in await cluster.nodes() if peer.id != agent.id] if cluster else []

@@ -6,7 +6,7 @@ import time
 
 from remora.api import Agent, Cluster, Jobs, Unavailable
 from remora_plugins.resources.capacity import ResourceSettings
-from remora_plugins.resources.groups import GroupName, Groups, home_cluster
+from remora_plugins.resources.groups import GroupName, Groups, require_home
 
 _SETTLE_SECONDS = 2
 
@@ -30,7 +30,7 @@ class Sweeper:
             self._due.clear()
             try:
                 await self._sweep()
-                node = await home_cluster(self._agent).local_node()
+                node = await require_home(self._agent).local_node()
                 again = node is None or node.is_head
             except Unavailable:
                 again = True

@@ -21,7 +21,7 @@ from remora.api import (
 from remora.api.provisional import Placement
 from remora_plugins.resources import targets
 from remora_plugins.resources.amounts import UNSCHEDULABLE, describe
-from remora_plugins.resources.groups import HOLD_KIND, GroupName, Groups, home_cluster, node_of
+from remora_plugins.resources.groups import HOLD_KIND, GroupName, Groups, node_of, require_home
 from remora_plugins.resources.recent import Recent
 from remora_plugins.resources.survey import NO_AGENT, Survey, take_survey
 from remora_plugins.resources.sweep import Sweeper
@@ -47,7 +47,7 @@ class RayReservations:
     async def check(self, wanted: Resources) -> None:
         self._agent.require(Bridge)
         if wanted.labels:
-            home = home_cluster(self._agent)
+            home = require_home(self._agent)
             _check_selectors_exist((home.last_identity or await home.identity()).version)
 
     async def reserve(

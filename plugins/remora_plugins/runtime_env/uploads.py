@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from remora.api import Agent, BadRequest, Blobs, Hold, Job, Jobs, NotFound, RayClusters, Unavailable
-from remora.api.provisional import StoredPackage
+from remora.api.provisional import StoredPackage, home_cluster
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import UPLOAD, Cache
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
@@ -163,8 +163,8 @@ class Uploads:
                 return await self._cache.commit_archive(archive, UPLOAD, PREFIX + name, keep=keep)
 
     def _place(self, address: str | None) -> str:
-        clusters = self._agent.find(RayClusters)
-        is_store = clusters and clusters.home and clusters.home.address == address
+        home = home_cluster(self._agent)
+        is_store = home and home.address == address
         return "" if is_store else address or ""
 
     def _blobs(self, place: str) -> Blobs:

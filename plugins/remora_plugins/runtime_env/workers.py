@@ -19,7 +19,8 @@ from typing import Any
 
 import msgspec
 
-from remora.api import Agent, RayClusters, RemoraError
+from remora.api import Agent, RemoraError
+from remora.api.provisional import home_cluster
 from remora_plugins.runtime_env.commands import PROGRAMS
 from remora_plugins.runtime_env.preparation import Preparation
 
@@ -149,8 +150,7 @@ class Workers:
             await self.release_ended()
 
     async def _is_ours(self, request: Request) -> bool:
-        clusters = self._agent.find(RayClusters)
-        home = clusters.home if clusters else None
+        home = home_cluster(self._agent)
         if request.insist:
             return home is not None or request.order.agent_id == self._agent.id
         with contextlib.suppress(RemoraError):

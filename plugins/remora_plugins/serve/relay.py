@@ -5,7 +5,8 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from remora.api import Agent, Bridge, NotSupported, RayCluster, RayClusters, Unavailable
+from remora.api import Agent, Bridge, NotSupported, Unavailable
+from remora.api.provisional import home_cluster
 
 _SCRIPT = Path(__file__).with_name("in_ray.py")
 _CONTROLLER = ("serve", "SERVE_CONTROLLER_ACTOR")
@@ -57,12 +58,8 @@ class Relay:
                 await self._call("shut_down", _CHANGE_SECONDS)
                 self._was_running = False
 
-    def _home(self) -> RayCluster | None:
-        clusters = self._agent.find(RayClusters)
-        return clusters.home if clusters else None
-
     async def _may_be_running(self) -> bool:
-        bridge, home = self._agent.find(Bridge), self._home()
+        bridge, home = self._agent.find(Bridge), home_cluster(self._agent)
         # A cluster can have very many actors, so they are listed only to spare a bridge.
         if self._was_running and bridge and bridge.running:
             return True
@@ -77,7 +74,7 @@ class Relay:
             raise NotSupported(f"{self._not_installed()} {error}") from None
 
     async def _require_serve(self) -> None:
-        if self._home() is None:
+        if home_cluster(self._agent) is None:
             raise NotSupported(
                 'Serve needs a Ray cluster: `pip install "ray[serve]"`, start Ray, and start '
                 "the agent with --gcs-address HOST:PORT."

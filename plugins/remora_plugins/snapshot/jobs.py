@@ -14,11 +14,10 @@ from remora.api import (
     Submission,
     redact_runtime_env,
 )
-from remora.api.provisional import JOB_UID_KEY
+from remora.api.provisional import JOB_UID_KEY, home_cluster
 from remora_plugins.snapshot import submissions
 from remora_plugins.snapshot.agents import Agents
 from remora_plugins.snapshot.parts import Parts
-from remora_plugins.snapshot.ray import home_cluster
 from remora_plugins.snapshot.submissions import Shortlist
 
 

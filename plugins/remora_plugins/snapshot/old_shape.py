@@ -22,8 +22,8 @@ from remora.api import (
     redact_runtime_env,
     time_limit,
 )
+from remora.api.provisional import home_cluster
 from remora_plugins.snapshot.parts import Parts
-from remora_plugins.snapshot.ray import home_cluster
 from remora_plugins.snapshot.sources import Sources
 
 Entry = dict[str, Any]

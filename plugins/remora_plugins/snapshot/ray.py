@@ -9,18 +9,13 @@ from remora.api import (
     Partial,
     RayActor,
     RayCluster,
-    RayClusters,
     RayPlacementGroup,
     SnapshotCluster,
     SnapshotRay,
     redact_runtime_env,
 )
+from remora.api.provisional import home_cluster
 from remora_plugins.snapshot.parts import Parts
-
-
-def home_cluster(agent: Agent) -> RayCluster | None:
-    clusters = agent.find(RayClusters)
-    return clusters.home if clusters else None
 
 
 async def collect_cluster(agent: Agent) -> Partial:

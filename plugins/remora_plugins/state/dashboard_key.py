@@ -5,8 +5,7 @@ import contextlib
 from urllib.parse import urlsplit
 
 from remora.api import Agent, RayCluster, Unavailable
-from remora.api.provisional import split_address
-from remora_plugins.state.home import find_home
+from remora.api.provisional import home_cluster, split_address
 
 _NAMESPACE = _KEY = "dashboard"
 _RETRY_SECONDS = 1.0
@@ -15,7 +14,7 @@ _PROBE_SECONDS = 30.0
 
 async def keep_published(agent: Agent) -> None:
     """Publish once for each connection to the GCS, since a new one may lead to a new head."""
-    home, url = find_home(agent), urlsplit(agent.url)
+    home, url = home_cluster(agent), urlsplit(agent.url)
     if home is None:
         return
     if url.scheme != "http":

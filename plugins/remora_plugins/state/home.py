@@ -2,25 +2,21 @@
 
 import re
 
-from remora.api import Agent, NotSupported, RayCluster, RayClusters, RayIdentity, Unavailable
+from remora.api import Agent, NotSupported, RayCluster, RayIdentity, Unavailable
+from remora.api.provisional import home_cluster
 
 Version = tuple[int, ...]
 
 
-def find_home(agent: Agent) -> RayCluster | None:
-    clusters = agent.find(RayClusters)
-    return clusters.home if clusters else None
-
-
 def require_home(agent: Agent) -> RayCluster:
-    if home := find_home(agent):
+    if home := home_cluster(agent):
         return home
     raise NotSupported("This agent has no Ray cluster; give it Ray's GCS as --gcs-address.")
 
 
 async def ray_version(agent: Agent) -> Version | None:
     """Clients do not tell their version, but Ray wants it to be the cluster's."""
-    home = find_home(agent)
+    home = home_cluster(agent)
     if home is None:
         return None
     try:
