@@ -140,3 +140,14 @@ def test_without_systemd_it_writes_the_files_only_if_asked(home):
 
     assert home.install("--no-start").returncode == 0
     assert home.files() == {home.config, home.unit}
+
+
+def test_doctor_checks_a_users_service_where_systemd_run_has_no_bus(home):
+    assert home.install("--listen", "127.0.0.1:0").returncode == 0
+    home.systemctl.with_name("systemd-run").symlink_to("/bin/false")
+
+    variables = {"HOME": home.path, "PATH": home.systemctl.parent}
+    done = subprocess.run([PROGRAM, "doctor"], env=variables, capture_output=True, text=True)
+
+    assert (done.returncode, "127.0.0.1:0 is free" in done.stdout) == (0, True)
+    assert "no user D-Bus" in done.stderr

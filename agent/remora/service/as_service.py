@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 
 from remora.api import RemoraError
@@ -22,6 +23,10 @@ def installed_service() -> Layout | None:
 
 def run_as_service(layout: Layout, arguments: Sequence[str]) -> int:
     """Leave it to systemd, which alone knows the drop-ins and reads the environment file right."""
+    own_command = [*own_program(), *arguments, "--config", str(layout.config)]
+    if layout.per_user and not _has_user_bus():
+        print("With no user D-Bus, this shell's variables stand in for its own.", file=sys.stderr)
+        return subprocess.run(own_command, stdin=subprocess.DEVNULL).returncode
     shown = layout.systemctl("show", f"--property={','.join(_COPIED)}", "remora.service")
     properties = [line for line in shown.splitlines() if not line.endswith("=")]
     properties += [f"EnvironmentFile=-{layout.environment}"]
@@ -36,5 +41,10 @@ def run_as_service(layout: Layout, arguments: Sequence[str]) -> int:
         properties += [f"LoadCredential=token:{layout.token}"]
     command = ["systemd-run", *layout.scope, "--quiet", "--pipe", "--wait", "--collect"]
     command += [f"--property={value}" for value in properties]
-    command += [*own_program(), *arguments, "--config", str(layout.config)]
-    return subprocess.run(command, stdin=subprocess.DEVNULL).returncode
+    return subprocess.run([*command, *own_command], stdin=subprocess.DEVNULL).returncode
+
+
+def _has_user_bus() -> bool:
+    """`systemd-run --pipe` needs it, though `systemctl` does not."""
+    socket = os.path.join(os.environ.get("XDG_RUNTIME_DIR", "/"), "bus")
+    return "DBUS_SESSION_BUS_ADDRESS" in os.environ or os.path.exists(socket)
