@@ -1,9 +1,11 @@
 """Jobs outlive the agent, and a lost shim or a reboot is told as it is."""
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 
 import psutil
@@ -121,3 +123,25 @@ async def test_a_killed_spawner_costs_no_job(agent):
 
     assert await agent.run("echo next") == "next\n"
     assert (await agent.job(id))["status"] == "RUNNING"
+
+
+async def test_a_power_cut_that_takes_a_shims_record_does_not_run_its_job_again(start_agent):
+    agent = await start_agent("--max-running-jobs", "1")
+    id, uid = await running(agent, "echo ready; sleep 999")
+    queued = await agent.submit("true")
+    await power_cut(agent, uid)
+    # As if the power had gone just after the launch, with nothing of it on the disk yet.
+    (agent.state_dir / "trees" / f"{uid}-1").unlink()
+    with (
+        contextlib.closing(sqlite3.connect(agent.state_dir / "journal.sqlite")) as journal,
+        journal,
+    ):
+        journal.execute("UPDATE holds SET key = 'an-earlier-boot' WHERE kind = 'attempt'")
+        pending = "CAST(json_set(CAST(record AS TEXT), '$.status', 'PENDING') AS BLOB)"
+        journal.execute(f"UPDATE jobs SET status = 'PENDING', record = {pending}")
+
+    await agent.start()
+
+    assert "rebooted" in (await agent.wait_until(id, "FAILED"))["message"]
+    assert await agent.logs(id) == "ready\n"
+    await agent.wait_until(queued, "SUCCEEDED")

@@ -23,7 +23,6 @@ from remora.api.errors import (
     TooLarge,
     Unavailable,
 )
-from remora.api.hookspecs import API_VERSION, hookimpl
 from remora.api.job_views import DriverInfo, JobDetails, JobPage, JobQuery
 from remora.api.jobs import (
     Attempt,
@@ -83,6 +82,7 @@ from remora.api.validation import Duration, Size, convert, encode_json
 
 if TYPE_CHECKING:
     from remora.api.commands import json_option, pass_client
+    from remora.api.hookspecs import API_VERSION, hookimpl
     from remora.api.terminal import (
         format_duration,
         format_size,
@@ -95,9 +95,13 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """Load the helpers for commands on first use: plugins' own processes need no click."""
+        """Load on first use: plugins' own processes need no click, and clients no pluggy."""
         if name not in __all__:
             raise AttributeError(f"module 'remora.api' has no attribute {name!r}")
+        if name in ("API_VERSION", "hookimpl"):
+            from remora.api import hookspecs
+
+            return getattr(hookspecs, name)
         from remora.api import commands, terminal
 
         return getattr(commands, name, None) or getattr(terminal, name)

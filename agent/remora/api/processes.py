@@ -63,7 +63,10 @@ class Tree(Protocol):
 
 class Trees(Protocol):
     async def start(self, spec: TreeSpec) -> Tree:
-        """Start a tree, or return the one that has this name. Record a hold first."""
+        """Start a tree, or return the one that has this name. Record a hold first.
+
+        A power cut can take the record of a tree that has just started, but not that hold.
+        """
 
     def find(self, name: str) -> Tree | None:
         """Return the tree, running or ended, that this agent or an earlier one started."""

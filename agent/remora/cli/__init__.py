@@ -1,5 +1,7 @@
 """The `remora` command. Each subcommand is imported only when it is used."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -75,3 +77,5 @@ def command_problems() -> dict[str, str]:
 @click.version_option(remora.__version__, prog_name="remora")
 def main() -> None:
     """Run Ray jobs through a small per-node agent."""
+    # Spares a short command the last collection, which would walk every module it has loaded.
+    atexit.register(gc.freeze)

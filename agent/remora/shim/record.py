@@ -32,10 +32,6 @@ def claim(path: str, start: dict[str, object]) -> int | None:
         return None
     finally:
         os.unlink(draft)
-    # The name must survive a power cut, or the job would run again after it.
-    directory = os.open(os.path.dirname(path), os.O_RDONLY)
-    os.fsync(directory)
-    os.close(directory)
     return record
 
 

@@ -68,7 +68,7 @@ def _be_a_shim(tell_used: int, launch_lock: int) -> None:
         supervise(spec, record_file)
         # While the spawner lives so does the agent, which is syncing the exit to its journal.
         if os.getppid() != spawner:
-            os.fdatasync(record_file)
+            os.fsync(record_file)
 
 
 def _read(count: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import shutil
 import signal
@@ -26,15 +27,27 @@ def deadline_of(job: Job) -> float | None:
 
 
 def attempt_hold(agent: Agent, job: Job) -> Hold:
-    """Stands for the attempt's processes and its directory."""
-    return Hold(agent.plugin, job.attempt_key, "attempt")
+    """Stands for the attempt's processes and its directory, and says in which boot they began."""
+    return Hold(agent.plugin, job.attempt_key, "attempt", _boot_id())
+
+
+def began_before_a_reboot(agent: Agent, job: Job) -> bool:
+    """Such an attempt may have run: shims do not wait for their records to reach the disk."""
+    holds = agent.holds.held(plugin=agent.plugin, owner=job.attempt_key)
+    return any(hold.key != _boot_id() for hold in holds)
+
+
+@functools.cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 async def prepare(agent: Agent, job: Job, log: Path, reserved: Mapping[str, str]) -> TreeSpec:
     if job.runtime_env:
         agent.require(Packages)
-    if not agent.holds.held(plugin=agent.plugin, owner=job.attempt_key):
-        await agent.holds.take([attempt_hold(agent, job)])
+    hold = attempt_hold(agent, job)
+    if hold not in agent.holds.held(owner=job.attempt_key):
+        await agent.holds.take([hold])
     directory = _directory(agent, job.attempt_key)
     if directory.exists():  # A restart has cut an earlier preparation short.
         await asyncio.to_thread(_remove, directory)

@@ -238,8 +238,10 @@ class LocalJobs:
         return cluster.claim(job) if cluster else contextlib.nullcontext()
 
     async def _store_and_begin(self, job: Job, holds: Sequence[Hold]) -> Job:
-        # The first attempt's hold comes along, which spares the job a write of its own.
-        job = await self._book.transition(None, job, take=[*holds, attempt_hold(self._agent, job)])
+        if job.resources is None and self._queue.has_free_place():
+            # It starts at once, so its attempt's hold comes along and spares it a write.
+            holds = [*holds, attempt_hold(self._agent, job)]
+        job = await self._book.transition(None, job, take=holds)
         self._begin(Run(self._agent, self._book, self._queue, job))
         return job
 

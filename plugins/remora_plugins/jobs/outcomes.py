@@ -45,6 +45,10 @@ def past_deadline(job: Job) -> Outcome:
     return failure(f"The job ran past its active deadline of {seconds:g} s.", DEADLINE_EXCEEDED)
 
 
+def rebooted() -> Outcome:
+    return failure("The machine rebooted while the job was starting or running.", _SHIM_DIED)
+
+
 def record_lost() -> Outcome:
     return failure("The job's shim was lost: its record is gone from the disk.", _SHIM_DIED)
 
@@ -71,7 +75,7 @@ def of_exit(job: Job, ended: TreeExit, log: Path, *, stopping: bool) -> Outcome:
                 "The job's shim was lost, so its processes were killed; no exit code is known."
             )
         case "rebooted":
-            message = "The machine rebooted while the job was running."
+            message = rebooted().message
     if ended.lost_log_bytes:
         message += f"\n{ended.lost_log_bytes} bytes of output could not be written to disk."
     failed = status is JobStatus.FAILED

@@ -42,6 +42,10 @@ class Queue:
         if self._max_running and unfinished >= self._max_running + self._max_queued:
             raise QueueFull(f"This node's queue is full, at {self._max_queued} waiting jobs.")
 
+    def has_free_place(self) -> bool:
+        taken = len(self._running) + len(self._waiting)
+        return not self._max_running or taken < self._max_running
+
     def ticket(self, priority: int) -> Ticket:
         return Ticket(-priority, next(self._arrivals))
 

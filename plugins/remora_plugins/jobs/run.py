@@ -46,6 +46,7 @@ class Run:
         self._interrupt: asyncio.Timeout | None = None
         self._waiting_for: str | None = None
         self._tree: Tree | None = None
+        self._cut_off: int | None = None
         self._looking: asyncio.Task[None] | None = None
         self.done = asyncio.Event()
 
@@ -62,6 +63,8 @@ class Run:
         self._tree = self._agent.trees.find(self.job.attempt_key)
         if self._tree:
             self._queue.occupy(self._ticket)
+        elif launch.began_before_a_reboot(self._agent, self.job):
+            self._cut_off = self.job.attempt
         return self._tree
 
     def view(self, *, measured: bool = False) -> Job:
@@ -137,6 +140,8 @@ class Run:
     async def _attempt(self) -> Outcome | None:
         """Return how the attempt ended, or None if the job is to be handed over."""
         if self._tree is None:
+            if self._cut_off == self.job.attempt:
+                return outcomes.rebooted()
             if self.job.status is JobStatus.RUNNING:
                 return outcomes.record_lost()
             ready = await self._get_ready_unless_interrupted()
