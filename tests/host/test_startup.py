@@ -79,6 +79,18 @@ async def test_a_directory_with_other_data_is_refused_and_left_alone(start_agent
     assert stat.S_IMODE(project.stat().st_mode) == 0o755
 
 
+async def test_empty_volumes_in_a_new_state_directory_are_used(start_agent, tmp_path):
+    state = tmp_path / "prepared"
+    for volume in (state, state / "logs", state / "cache"):
+        (volume / "lost+found").mkdir(parents=True)
+
+    agent = await start_agent("--state-dir", str(state))
+
+    assert await agent.run("echo hello") == "hello\n"
+    assert [log.read_text() for log in (state / "logs").glob("*.log")] == ["hello\n"]
+    assert len(list(state.rglob("lost+found"))) == 3
+
+
 async def test_an_agent_alone_makes_a_private_token_and_says_so(start_agent):
     agent = await start_agent(env={"RAY_AUTH_TOKEN": None})
     file = agent.directory / ".ray" / "auth_token"

@@ -16,10 +16,19 @@ def state_dir_path(settings: AgentSettings) -> Path:
 
 
 def holds_other_data(path: Path) -> bool:
-    """Whether it is new to us and has directories, such as a `bin` that we would write into."""
-    names = set(os.listdir(path))
-    visible = (name for name in names - {"lost+found"} if not name.startswith("."))
-    return not names & {"lock", "agent-id"} and any((path / name).is_dir() for name in visible)
+    """Whether it is new to us and has directories in use, such as a `bin` that we would write into.
+
+    An empty one is welcome: it may be a volume that is mounted for our logs or our cache.
+    """
+    names = _contents(path)
+    directories = (path / name for name in names if (path / name).is_dir() and name[0] != ".")
+    return not names & {"lock", "agent-id"} and any(
+        not os.access(directory, os.R_OK) or _contents(directory) for directory in directories
+    )
+
+
+def _contents(directory: Path) -> set[str]:
+    return set(os.listdir(directory)) - {"lost+found"}
 
 
 class StateDir:

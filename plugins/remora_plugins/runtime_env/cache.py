@@ -49,7 +49,7 @@ class Cache:
             self._boot,
         )
         self._entries = {key: _Entry(self._root / name, *rest) for key, name, *rest in rows}
-        kept = {entry.directory for entry in self._entries.values()}
+        kept = {entry.directory for entry in self._entries.values()} | {self._root / "lost+found"}
         self._leftovers = [path for path in self._root.iterdir() if path not in kept]
         if agent.journal.read("SELECT 1 FROM cache_entries WHERE unsynced_in_boot = ?", self._boot):
             self._unsynced.set()
