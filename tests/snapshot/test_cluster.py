@@ -4,6 +4,7 @@ import asyncio
 import signal
 
 from remora.testing import eventually
+from support.fleet import published
 from support.watching import PATIENT, activity, snapshot, snapshot_where
 
 
@@ -15,6 +16,7 @@ async def test_a_frozen_peer_and_then_a_frozen_store_are_named(redis, start_agen
     a, b = await asyncio.gather(*(redis.start_agent(start_agent, node=name) for name in "ab"))
     await a.run("true", submission_id="here")
     await b.run("true", submission_id="there")
+    await published(redis, "there", "SUCCEEDED")
     both = {("here", "a"), ("there", "b")}
 
     taken = await snapshot_where(a, lambda t: not (t["missing"] or t["stale"]))

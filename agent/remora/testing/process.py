@@ -185,7 +185,8 @@ class AgentProcess:
 
         async def reached() -> Any:
             job = await self.job(id)
-            assert job["status"] == status or job["status"] not in _FINAL, job
+            ended_otherwise = job["status"] != status and job["status"] in _FINAL
+            assert not ended_otherwise, f"job {id!r} is {job['status']}: {job['message']}"
             return job["status"] == status and job
 
         return await eventually(reached, timeout)
