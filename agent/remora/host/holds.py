@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import astuple
@@ -19,7 +20,7 @@ MIGRATIONS = [
 _SELECT = "SELECT plugin, owner, kind, key FROM holds"
 _THIS_HOLD = "plugin = ? AND owner = ? AND kind = ? AND key = ?"
 _AT_ONCE_PER_PLUGIN = 8
-_YIELD_SECONDS = 0.05
+_ROUND_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 15.0
 
 
@@ -85,8 +86,9 @@ class JournalHolds:
         await self._started.wait()
         turn = self._turns.setdefault(hold.plugin, asyncio.Semaphore(_AT_ONCE_PER_PLUGIN))
         forget = (f"DELETE FROM holds WHERE {_THIS_HOLD} AND released", astuple(hold))
-        # The news that a job has ended is more urgent than tidying up after it.
-        await asyncio.sleep(_YIELD_SECONDS)
+        # The news that a job has ended is more urgent than tidying up after it. And holds that
+        # wait for the same round share the sync that forgets them.
+        await asyncio.sleep(_ROUND_SECONDS - time.monotonic() % _ROUND_SECONDS)
         pause = 0.25
         while True:
             # The dispatcher has already reported whatever went wrong.
