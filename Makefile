@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/remora agent $(ARGS)
 
 test: rays wheelhouse
-	tests/isolated $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	tests/isolated $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 bench: rays
 	tests/isolated $(BIN)/python -m benchmarks $(ARGS)

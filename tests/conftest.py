@@ -6,6 +6,16 @@ from support.ray import Ray
 
 pytest_plugins = ["remora.testing"]
 
+# Jobs would inherit a developer's own, and tests look at what a job gets.
+os.environ.pop("PYTHONPATH", None)
+
+_QUICK_DIRECTORIES = ("snapshot", "cli", "jobs", "host", "logs")
+
+
+def pytest_collection_modifyitems(items):
+    """Leave the quick files for last, so that all workers finish together."""
+    items.sort(key=lambda item: item.path.parent.name in _QUICK_DIRECTORIES)
+
 
 @pytest.fixture(scope="module")
 def minimal_ray():
