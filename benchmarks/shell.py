@@ -1,7 +1,7 @@
 """How long a person waits for a command.
 
 `ray job list` against Ray's dashboard, and `remora job list` against an agent that has as many
-finished jobs, each from exec to exit; the median of 7 runs after one to warm the caches.
+finished jobs, each from exec to exit; the median of 7 turns after one to warm the caches.
 """
 
 import subprocess
@@ -10,37 +10,38 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import STORES, Caller, Row, times_less
+from benchmarks.harness import STORES, Caller, Row, in_turns, times_less
 from support.ray import ray_bin, ray_variables
 
 
 async def measure(bench):
-    runs = bench.size(7, 1)
     ray = await bench.baseline()
     async with Caller(ray) as caller:
         jobs = len(await caller.call("GET", "/api/jobs/"))
-    theirs = _time_list(ray_bin("full") / "ray", ray, ray_variables("full"), runs)
+    commands = {"Ray": (ray_bin("full") / "ray", ray.url, ray_variables("full"))}
+    remora = Path(sys.executable).with_name("remora")
+    async with bench.agent_on_each_store() as agents:
+        for store, agent in agents.items():
+            commands[store] = remora, agent.url, agent.environment()
+            async with Caller(agent) as caller:
+                for _ in range(jobs - 1):
+                    await caller.run("true")
+        turns = await in_turns(commands, bench.size(8, 2), _time_list)
     for store in STORES:
-        async with bench.agent_on(store) as agent, Caller(agent) as caller:
-            for _ in range(jobs - 1):
-                await caller.run("true")
-            ours = _time_list(
-                Path(sys.executable).with_name("remora"), agent, agent.environment(), runs
-            )
         yield Row(
             f"`job list` from the shell ({store})",
             "s",
-            ray=theirs,
-            remora=ours,
+            ray=median(turns["Ray"][1:]),
+            remora=median(turns[store][1:]),
             target=times_less(5),
         )
 
 
-def _time_list(program, side, env, runs):
-    command, times = [program, "job", "list", "--address", side.url], []
-    for _ in range(runs + 1):
-        started = time.perf_counter()
-        listed = subprocess.run(command, env=env, capture_output=True, check=True).stdout
-        times.append(time.perf_counter() - started)
-        assert b"raysubmit_" in listed
-    return median(times[1:])
+async def _time_list(command):
+    program, url, env = command
+    started = time.perf_counter()
+    listed = subprocess.check_output(
+        [program, "job", "list", "--address", url], env=env, stderr=subprocess.DEVNULL
+    )
+    assert b"raysubmit_" in listed
+    return time.perf_counter() - started

@@ -1,6 +1,6 @@
 """What every topic needs: the two sides, one client for both, and rows with targets."""
 
-from benchmarks.harness.bench import STORES, Baseline, Bench
+from benchmarks.harness.bench import STORES, Baseline, Bench, in_turns
 from benchmarks.harness.caller import Caller, first_answer, time_restart
 from benchmarks.harness.table import Row, Target, at_least, at_most, times_less, times_more, within
 
@@ -14,6 +14,7 @@ __all__ = [
     "at_least",
     "at_most",
     "first_answer",
+    "in_turns",
     "time_restart",
     "times_less",
     "times_more",

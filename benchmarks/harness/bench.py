@@ -16,6 +16,18 @@ from support.ray import TOKEN, Ray
 
 STORES = ("embedded", "GCS")
 
+_SETTLE_SECONDS = 1
+
+
+async def in_turns(sides, count, sample):
+    """Sample each side `count` times, in rotation. Return the lists, under the sides' names."""
+    samples = {name: [] for name in sides}
+    for _ in range(count):
+        for name, side in sides.items():
+            await asyncio.sleep(_SETTLE_SECONDS)  # The last side tidies up after its jobs.
+            samples[name].append(await sample(side))
+    return samples
+
 
 class Baseline:
     """Ray 2.61 with its dashboard. `ray` is the cluster, as `support.ray.Ray`."""
@@ -98,6 +110,11 @@ class Bench:
             async with Caller(agent) as caller:
                 await caller.run("true")
             yield agent
+
+    @contextlib.asynccontextmanager
+    async def agent_on_each_store(self):
+        async with contextlib.AsyncExitStack() as stack:
+            yield {store: await stack.enter_async_context(self.agent_on(store)) for store in STORES}
 
     @contextlib.asynccontextmanager
     async def agent(self, *flags, ray=None, **options):
