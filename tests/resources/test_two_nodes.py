@@ -68,7 +68,7 @@ async def test_job_runs_where_ray_puts_it_with_that_nodes_gpus(ray, head, worker
     await eventually(lambda: nothing_is_reserved(ray))
 
 
-async def test_followers_from_before_the_hand_over_get_the_whole_log(head, worker):
+async def test_followers_from_before_the_hand_over_get_the_whole_log(ray, head, worker):
     holder = await running(worker, **SPECIAL)
     submit = ["job", "submit", f"--address={head.url}", "--submission-id=moves"]
     resources = f"--entrypoint-resources={json.dumps({'special': 1})}"
@@ -90,6 +90,7 @@ async def test_followers_from_before_the_hand_over_get_the_whole_log(head, worke
     assert (await head.job("moves"))["driver_exit_code"] == 3
     assert ((await rays_client).returncode, text in (await rays_client).stdout) == (1, True)
     assert (await our_client).stdout == text
+    await eventually(lambda: nothing_is_reserved(ray))
 
 
 async def test_stop_at_any_moment_of_a_hand_over_ends_the_job(ray, head, worker):
@@ -154,6 +155,8 @@ async def test_nodes_without_a_working_agent_are_passed_over(ray, start_agent):
 
     await worker.request("DELETE", "/remora/v1/drain")
     assert await node_that_ran(head, **SPECIAL) == "worker"
+    # A silent agent's job may still be running, so nobody else would release its reservation.
+    await eventually(lambda: nothing_is_reserved(ray))
     await worker.kill()
     await head.restart()
     assert await node_that_ran(head, entrypoint_num_cpus=1) == "head"
