@@ -29,6 +29,7 @@ async def test_the_same_manifest_runs_once_however_often_it_is_applied(rayjobs, 
     start, end = (datetime.datetime.fromisoformat(status[key]) for key in ("startTime", "endTime"))
     assert start <= end <= datetime.datetime.now(datetime.UTC)
     assert "hush" not in await rayjobs.cli("get", "once", "--json")
+    assert "hush" in await rayjobs.cli("get", "once", "--json", "--reveal")
     snapshot = await rayjobs.agent.get("/remora/v1/snapshot")
     assert snapshot["plugins"]["rayjobs"] == [{"name": "once", "status": status}]
 
@@ -89,7 +90,9 @@ async def test_the_job_stays_until_the_rayjob_is_deleted(start_agent, rayjobs_of
     assert (await rayjobs.cli("list")).splitlines()[1].split()[:3] == ["kept", "FAILED", "Failed"]
     assert "exit code 3" in await rayjobs.cli("get", "rayjob/kept")
 
-    await rayjobs.cli("delete", "kept")
+    deleted = await agent.cli("rayjob", "delete", "unknown", "kept")
+    assert (deleted.returncode, deleted.stdout) == (1, "rayjob/kept deleted\n")
+    assert "'unknown'" in deleted.stderr
     assert (await agent.request("GET", "/api/jobs/j")).status == 404
     assert await rayjobs.apply("kept", "true", jobId="j") == "created"
     await rayjobs.until("kept", jobDeploymentStatus="Complete")

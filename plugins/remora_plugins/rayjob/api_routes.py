@@ -7,7 +7,17 @@ from urllib.parse import quote
 import msgspec
 from aiohttp import web
 
-from remora.api import Agent, Conflict, Jobs, NotFound, Routes, TooLarge, read_query, time_limit
+from remora.api import (
+    Agent,
+    Conflict,
+    Jobs,
+    NotFound,
+    Routes,
+    TooLarge,
+    from_browser,
+    read_query,
+    time_limit,
+)
 from remora_plugins.rayjob import records
 from remora_plugins.rayjob.service import RayJobs
 from remora_plugins.rayjob.spec import Manifest
@@ -21,6 +31,10 @@ _ROOT = "/remora/v1/rayjobs"
 class PageQuery(msgspec.Struct, forbid_unknown_fields=True):
     cursor: str = ""
     limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 100
+
+
+class RayJobQuery(msgspec.Struct, forbid_unknown_fields=True):
+    reveal: bool = False
 
 
 @table.post(_ROOT, body=dict[str, Any], reply=Applied)
@@ -45,10 +59,11 @@ async def list_rayjobs(agent: Agent, request: web.Request) -> Page:
     return Page([view_of(agent, record) for record in shown], cursor)
 
 
-@table.get(_ROOT + "/{name}", reply=RayJob)
+@table.get(_ROOT + "/{name}", query=RayJobQuery, reply=RayJob)
 async def get_rayjob(agent: Agent, request: web.Request) -> RayJob:
     """One RayJob, with KubeRay's status."""
-    return view_of(agent, agent.require(RayJobs).get(request.match_info["name"]))
+    reveal = read_query(request, RayJobQuery).reveal and not from_browser(request)
+    return view_of(agent, agent.require(RayJobs).get(request.match_info["name"]), reveal=reveal)
 
 
 @table.get(_ROOT + "/{name}/logs")

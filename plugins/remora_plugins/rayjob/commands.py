@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -14,7 +13,6 @@ import msgspec
 from remora import Client
 from remora.api import (
     NotFound,
-    Unavailable,
     convert,
     json_option,
     pass_client,
@@ -27,7 +25,6 @@ from remora_plugins.rayjob.records import Phase
 from remora_plugins.rayjob.views import Applied, Deleted, Page, RayJob
 
 _ROOT = "/remora/v1/rayjobs"
-_POLL_SECONDS = 0.2
 
 
 @click.group()
@@ -66,11 +63,12 @@ def apply(
 
 @rayjob.command()
 @click.argument("name")
+@click.option("--reveal", is_flag=True, help="With --json, show env_vars and URLs' credentials.")
 @json_option
 @pass_client
-def get(client: Client, name: str, as_json: bool) -> None:
+def get(client: Client, name: str, reveal: bool, as_json: bool) -> None:
     """Show a RayJob."""
-    found = client.get(_path(client, name), RayJob)
+    found = client.get(_path(client, name), RayJob, query={"reveal": reveal})
     if as_json:
         return print_json(found)
     status = found.status
@@ -154,9 +152,16 @@ def resume(client: Client, name: str) -> None:
 @pass_client
 def delete(client: Client, names: tuple[str, ...]) -> None:
     """Remove RayJobs, with their private clusters, their jobs and those jobs' logs."""
+    unknown = []
     for name in names:
-        gone = client.request("DELETE", _path(client, name), Deleted).deleted
-        click.echo(f"rayjob/{_bare(name)} {'deleted' if gone else 'is being deleted'}")
+        try:
+            gone = client.request("DELETE", _path(client, name), Deleted).deleted
+        except NotFound as error:
+            unknown.append(str(error))
+        else:
+            click.echo(f"rayjob/{_bare(name)} {'deleted' if gone else 'is being deleted'}")
+    if unknown:
+        raise NotFound(" ".join(dict.fromkeys(unknown)))
 
 
 def _for_the_agent(
@@ -225,16 +230,7 @@ def _at_rest(found: RayJob) -> bool:
 
 
 def _wait(client: Client, name: str, reached: Callable[[RayJob], bool]) -> RayJob:
-    answered = time.monotonic()
-    while True:
-        try:
-            if reached(found := client.get(_path(client, name), RayJob)):
-                return found
-            answered = time.monotonic()
-        except Unavailable:
-            if time.monotonic() - answered > client.patience:
-                raise
-        time.sleep(_POLL_SECONDS)
+    return client.poll(_path(client, name), RayJob, reached)
 
 
 def _print_log(client: Client, job_id: str, *, follow: bool, lines: int | None) -> None:

@@ -43,7 +43,7 @@ class Metadata(_View, frozen=True):
 class RayJob(_View, frozen=True):
     metadata: Metadata
     spec: dict[str, Any]
-    """What Remora made of the manifest. The values of `env_vars` are hidden."""
+    """What Remora made of the manifest. The values of `env_vars` are hidden, unless asked for."""
     status: Status
 
 
@@ -73,9 +73,10 @@ class Deleted(msgspec.Struct, frozen=True):
     """False if it is still on its way out."""
 
 
-def view_of(agent: Agent, record: Record) -> RayJob:
-    manifest = record.manifest
-    work = replace(manifest.work, runtime_env=redact_runtime_env(manifest.work.runtime_env) or {})
+def view_of(agent: Agent, record: Record, *, reveal: bool = False) -> RayJob:
+    manifest, work = record.manifest, record.manifest.work
+    if not reveal:
+        work = replace(work, runtime_env=redact_runtime_env(work.runtime_env) or {})
     lifecycle = replace(manifest.lifecycle, suspend=record.suspend)
     return RayJob(
         metadata=Metadata(
