@@ -1,9 +1,15 @@
 """Reaching a GCS that is late, that refuses us, or that speaks TLS."""
 
+import asyncio
 import signal
 import subprocess
 
+import aiohttp
+import psutil
+import pytest
+
 from remora.testing import eventually
+from support.processes import processes_with
 from support.ray import Ray
 
 
@@ -37,6 +43,25 @@ async def test_the_agent_still_obeys_sigterm_after_losing_a_connection_in_a_call
 
     assert "connection lost" in agent.output
     assert await agent.kill(signal.SIGTERM) == 0
+
+
+async def test_a_transfer_that_is_stuck_ends_quietly_with_its_agent(minimal_ray, start_agent):
+    agent = await minimal_ray.start_agent(start_agent, config="store_timeout = 60")
+    minimal_ray.freeze()
+    package = bytes(2_000_000)
+    upload = asyncio.create_task(agent.request("PUT", "/api/packages/gcs/a.zip", data=package))
+
+    def transfer_is_connected():
+        return any(child.net_connections() for child in psutil.Process(agent.pid).children())
+
+    await eventually(transfer_is_connected)
+    await agent.kill()
+
+    await eventually(lambda: not processes_with("HOME", str(agent.directory)))
+    assert "Traceback" not in agent.output
+    with pytest.raises(aiohttp.ClientError):
+        await upload
+    minimal_ray.thaw()
 
 
 async def test_a_gcs_under_rays_tls_settings_is_reached(start_agent, tmp_path):

@@ -57,7 +57,11 @@ class GcsBlobs:
                 stdout=asyncio.subprocess.PIPE,
             )
             try:
-                output, _ = await process.communicate(msgspec.json.encode(order))
+                assert process.stdin
+                assert process.stdout
+                process.stdin.write(msgspec.json.encode(order) + b"\n")
+                output = await process.stdout.read()
+                await process.wait()
             finally:
                 with contextlib.suppress(ProcessLookupError):
                     process.kill()

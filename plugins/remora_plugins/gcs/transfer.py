@@ -1,8 +1,11 @@
 """Moving one package to or from the GCS. As a program, it reads one `Order` and does that."""
 
 import asyncio
+import contextlib
 import math
+import os
 import sys
+import threading
 from pathlib import Path
 
 import msgspec
@@ -87,6 +90,20 @@ async def _carry_out(order: Order) -> Result:
     return Result()
 
 
+def _end_with_the_agent() -> None:
+    """The agent holds our input open, and nobody else is waiting for the transfer."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _main() -> None:
+    line = sys.stdin.buffer.readline()
+    if line.endswith(b"\n"):
+        threading.Thread(target=_end_with_the_agent, daemon=True).start()
+        result = asyncio.run(_carry_out(msgspec.json.decode(line, type=Order)))
+        with contextlib.suppress(BrokenPipeError):
+            os.write(sys.stdout.fileno(), msgspec.json.encode(result))
+
+
 if __name__ == "__main__":
-    result = asyncio.run(_carry_out(msgspec.json.decode(sys.stdin.buffer.read(), type=Order)))
-    sys.stdout.buffer.write(msgspec.json.encode(result))
+    _main()
