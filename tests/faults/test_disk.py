@@ -135,3 +135,24 @@ async def test_a_journal_that_cannot_be_used_is_reported_and_left_alone(agent):
 
     await agent.start()
     assert (await agent.job("kept"))["status"] == "SUCCEEDED"
+
+
+async def test_a_volume_that_is_full_or_read_only_is_named(small_disk, start_agent):
+    agent = await start_agent()
+    await agent.kill(signal.SIGTERM)
+    (agent.state_dir / "logs").rmdir()
+    (agent.state_dir / "logs").symlink_to(small_disk)
+    await agent.start()
+    doctor = ["doctor", "--state-dir", str(agent.state_dir), "--listen", "127.0.0.1:0"]
+    fill(small_disk)
+
+    submitted = await agent.cli("job", "submit", "--", "echo", "precious")
+    assert "succeeded. 9 bytes of output could not be written" in submitted.stderr
+    assert f"holds {agent.state_dir}/logs is full" in (await agent.cli(*doctor)).stdout
+
+    await agent.kill(signal.SIGTERM)
+    subprocess.run(["mount", "-o", "remount,ro", small_disk], check=True)
+    agent.launch()
+    assert await agent.exited() == 1
+    for told in (agent.output, (await agent.cli(*doctor)).stdout):
+        assert f"cannot write to {agent.state_dir}/logs" in told

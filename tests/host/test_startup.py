@@ -79,6 +79,16 @@ async def test_a_directory_with_other_data_is_refused_and_left_alone(start_agent
     assert stat.S_IMODE(project.stat().st_mode) == 0o755
 
 
+async def test_a_token_file_in_a_new_state_directory_is_not_written_over(start_agent, tmp_path):
+    secrets = tmp_path / "secrets"
+    secrets.mkdir()
+    (secrets / "token").write_text("mine")
+
+    code, line = await refusal(start_agent, "--state-dir", str(secrets))
+
+    assert (code, "holds other data" in line) == (1, True)
+
+
 async def test_empty_volumes_in_a_new_state_directory_are_used(start_agent, tmp_path):
     state = tmp_path / "prepared"
     for volume in (state, state / "logs", state / "cache"):

@@ -47,6 +47,17 @@ async def test_unused_entries_go_oldest_first_and_one_in_use_never(start_agent, 
     await agent.wait_until(running, "SUCCEEDED")
 
 
+async def test_a_start_removes_the_caches_own_leftovers_and_nothing_else(agent):
+    cache = agent.state_dir / "cache"
+    for name in ("0123456789abcdef", "removed-0123456789abcdef", "lost+found", "datasets"):
+        (cache / name).mkdir()
+
+    await agent.restart()
+
+    await eventually(lambda: not list(cache.glob("*0123456789abcdef")))
+    assert {path.name for path in cache.iterdir()} == {"lost+found", "datasets"}
+
+
 async def test_jobs_run_with_no_room_for_a_cache_at_all(start_agent):
     agent = await start_agent(config="[runtime_env]\ncache_size = 0")
     env = {"working_dir": await upload(agent, {"a": "here"})}

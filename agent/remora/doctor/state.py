@@ -14,7 +14,7 @@ from remora.doctor.running import RunningAgent
 from remora.host import holds
 from remora.host.journal import FORMAT
 from remora.host.registry import Registry
-from remora.host.state_dir import holds_other_data
+from remora.host.state_dir import holds_other_data, unwritable_volume, volumes_in
 
 _MIB = 2**20
 _FULL = 1 * _MIB
@@ -28,16 +28,19 @@ def check_state_dir(path: Path, registry: Registry, running: RunningAgent | None
     try:
         if fault := _access_fault(path, nearest) or _journal_fault(path, registry):
             return fault
-        free = shutil.disk_usage(nearest).free
+        disks = {path: nearest} | {volume: volume for volume in volumes_in(path)}
+        free_at = {name: shutil.disk_usage(disk).free for name, disk in disks.items()}
     except OSError as error:
         return problem(f"{path} cannot be read: {error}.", "Give all of it to the agent's user.")
+    fullest = min(free_at, key=free_at.__getitem__)
+    free = free_at[fullest]
     if free < _FULL:
-        return problem(f"The disk that holds {path} is full.", _MAKE_ROOM)
+        return problem(f"The disk that holds {fullest} is full.", _MAKE_ROOM)
     if running and running.status and running.status.journal_problem:
         return problem(running.status.journal_problem, "The next job shows if this has passed.")
     room = f"{free // _MIB:,} MiB free"
     if free < _LOW:
-        return warning(f"The disk that holds {path} has only {room}.", _MAKE_ROOM)
+        return warning(f"The disk that holds {fullest} has only {room}.", _MAKE_ROOM)
     if not (path / "journal.sqlite").exists():
         return ok(f"{path} is not in use yet, and has {room}.")
     return ok(f"{path} has a sound journal, and {room}.")
@@ -57,6 +60,8 @@ def _access_fault(path: Path, nearest: Path) -> Finding | None:
         return problem(f"{path} is shared with other users.", choose_another)
     if nearest == path and holds_other_data(path):
         return problem(f"{path} holds other data.", choose_another)
+    if volume := unwritable_volume(path):
+        return problem(f"This user cannot write to {volume}.", "Give it to them with chown.")
     made_by_systemd = nearest != path and str(path) == os.environ.get("STATE_DIRECTORY")
     if not (made_by_systemd or os.access(nearest, os.W_OK | os.X_OK)):
         return problem(f"This user cannot write to {nearest}.", choose_another)

@@ -15,16 +15,22 @@ def state_dir_path(settings: AgentSettings) -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "remora").expanduser()
 
 
-def holds_other_data(path: Path) -> bool:
-    """Whether it is new to us and has directories in use, such as a `bin` that we would write into.
+def volumes_in(path: Path) -> list[Path]:
+    """Return the directories on which an operator may have mounted disks of their own."""
+    return [path / name for name in ("logs", "cache") if (path / name).exists()]
 
-    An empty one is welcome: it may be a volume that is mounted for our logs or our cache.
-    """
+
+def holds_other_data(path: Path) -> bool:
+    """Whether it is new to us, and has a token or a directory in use that we would write over."""
     names = _contents(path)
-    directories = (path / name for name in names if (path / name).is_dir() and name[0] != ".")
-    return not names & {"lock", "agent-id"} and any(
-        not os.access(directory, os.R_OK) or _contents(directory) for directory in directories
-    )
+    visible = (path / name for name in names if not name.startswith("."))
+    readable = (child for child in visible if child.is_dir() and os.access(child, os.R_OK))
+    return not names & {"lock", "agent-id"} and ("token" in names or any(map(_contents, readable)))
+
+
+def unwritable_volume(path: Path) -> Path | None:
+    """A disk that has just been formatted belongs to root."""
+    return next((v for v in volumes_in(path) if not os.access(v, os.W_OK | os.X_OK)), None)
 
 
 def _contents(directory: Path) -> set[str]:
@@ -73,6 +79,8 @@ class StateDir:
                 f"{self.path} holds other data, which the agent might overwrite; "
                 "give --state-dir a new or empty directory."
             )
+        if volume := unwritable_volume(self.path):
+            raise StartupError(f"this user cannot write to {volume}; give it to them with chown.")
         if found.st_mode & 0o077:
             self.path.chmod(0o700)
 

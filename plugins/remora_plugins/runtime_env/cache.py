@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -17,6 +18,7 @@ UPLOAD = "upload"
 """The kind of entry that is a copy of a stored package, and goes when that does."""
 
 _ARCHIVE = "archive"
+_OUR_NAMES = re.compile(r"(removed-)?[0-9a-f]{16}")
 _ARRIVAL_SECONDS = 120
 # By then the kernel has written a new entry out by itself, so a sync costs next to nothing.
 _SYNC_AFTER_SECONDS = 60
@@ -49,8 +51,10 @@ class Cache:
             self._boot,
         )
         self._entries = {key: _Entry(self._root / name, *rest) for key, name, *rest in rows}
-        kept = {entry.directory for entry in self._entries.values()} | {self._root / "lost+found"}
-        self._leftovers = [path for path in self._root.iterdir() if path not in kept]
+        kept = {entry.directory for entry in self._entries.values()}
+        # This may be a volume that holds other things too.
+        ours = (path for path in self._root.iterdir() if _OUR_NAMES.fullmatch(path.name))
+        self._leftovers = [path for path in ours if path not in kept]
         if agent.journal.read("SELECT 1 FROM cache_entries WHERE unsynced_in_boot = ?", self._boot):
             self._unsynced.set()
 

@@ -31,7 +31,10 @@ def report(job: Job, *, as_json: bool = False, log_shown: bool = False) -> None:
         print_notice(f"Job {job.id!r} failed. {message}")
     else:
         endings = {JobStatus.SUCCEEDED: "succeeded", JobStatus.STOPPED: "was stopped"}
-        print_notice(f"Job {job.id!r} {endings.get(job.status, f'is still {job.status}')}.")
+        ending = endings.get(job.status, f"is still {job.status}")
+        # A further line tells of output that was lost.
+        caveat = job.message.partition("\n")[2] if job.status.final else ""
+        print_notice(f"Job {job.id!r} {ending}. {caveat}".rstrip())
 
 
 reveal_option = click.option(
