@@ -140,6 +140,13 @@ async def test_a_running_agent_is_not_mistaken_for_a_fault(agent):
     assert await agent.run("echo unharmed") == "unharmed\n"
 
 
+async def test_settings_that_are_not_the_running_agents_get_a_warning(start_agent):
+    with Redis() as redis:
+        agent = await redis.start_agent(start_agent)
+        assert_finds(agent, config=f"^warning: The running agent uses {redis.address}")
+        assert_finds(agent, "--gcs-address", redis.address)
+
+
 async def test_a_frozen_agent_is_a_problem(agent):
     agent.process.send_signal(signal.SIGSTOP)
     assert_finds(agent, port="does not answer")

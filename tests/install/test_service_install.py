@@ -127,6 +127,12 @@ def test_a_refusal_names_its_cause_and_writes_nothing(home, flags, cause):
     assert not home.files()
 
 
+async def test_a_dry_run_refuses_a_user_that_does_not_exist(agent):
+    done = await agent.cli("service", "install", "--dry-run", "--run-as", "no-such-user")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "there is no such user" in done.stderr
+
+
 def test_a_service_that_does_not_start_is_an_error(home):
     done = home.install(FAIL="restart")
     assert done.returncode == 1

@@ -15,7 +15,8 @@ def _address(context: click.Context, option: click.Parameter, value: str | None)
         try:
             split_address(value)
         except ValueError:
-            raise click.BadParameter("it must be HOST:PORT, such as 10.0.0.1:6379.") from None
+            example = "10.0.0.1:6379" if option.name == "gcs_address" else "0.0.0.0:8265"
+            raise click.BadParameter(f"it must be HOST:PORT, such as {example}.") from None
     return value
 
 
@@ -54,7 +55,7 @@ def install(
     Run it again after an upgrade, or to change a setting. It keeps the rest of the config file
     and the state, and running jobs carry on.
     """
-    from remora.service import unit
+    from remora.service import accounts, unit
     from remora.service.install import Installer
     from remora.service.layout import Layout, own_program
 
@@ -66,6 +67,8 @@ def install(
         settings["auth"] = False
 
     if dry_run:
+        if run_as:
+            accounts.require_user(run_as)
         click.echo(unit.render(layout, own_program()), nl=False)
         if settings:
             click.echo(f"Would set {', '.join(settings)} in {layout.config}.", err=True)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import remora
-from remora.api import AgentSettings, ConfigError
+from remora.api import AgentSettings, ConfigError, redact_urls
 from remora.doctor.finding import Finding, ok, problem, warning
 from remora.doctor.running import RunningAgent
 from remora.host.registry import Registry
@@ -34,6 +34,12 @@ def check_plugins(
         return warning(
             f"This is Remora {remora.__version__}, and the running agent is {live.version}.",
             "Restart the agent; its jobs carry on.",
+        )
+    if live and live.store.address != (redact_urls(settings.gcs_address or "") or None):
+        return warning(
+            f"The running agent uses {live.store.address or 'the embedded store'}, "
+            "so these are not the settings that it was started with.",
+            "Give doctor the agent's flags, or restart the agent if its config has changed.",
         )
     return ok(f"It is valid, and {sum(p.state == 'running' for p in loaded)} plugins load.")
 

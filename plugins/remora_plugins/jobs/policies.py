@@ -24,7 +24,9 @@ def _seconds(*, zero: bool) -> Callable[[str], float]:
     def parse(text: str) -> float:
         valid = re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text) and float(text) <= _TEN_YEARS
         if not valid or not (zero or float(text)):
-            raise ValueError(f"a number of seconds {'from' if zero else 'above'} 0 to {_TEN_YEARS}")
+            raise ValueError(
+                f"a number of seconds {'from' if zero else 'above'} 0, up to ten years"
+            )
         return float(text)
 
     return parse
