@@ -34,8 +34,10 @@ class ShimTree:
     def __init__(self, path: Path, watcher: Watcher, boot: str) -> None:
         self._path = path
         self._watcher = watcher
+        content = path.read_bytes()
+        self._ended = _exit_in(content)
         try:
-            self._start = msgspec.json.decode(path.read_bytes().partition(b"\n")[0], type=_Start)
+            self._start = msgspec.json.decode(content.partition(b"\n")[0], type=_Start)
         except msgspec.DecodeError:
             self._start = _UNREADABLE
         if self._start.format > record.FORMAT:
@@ -100,11 +102,17 @@ class ShimTree:
         return None
 
     def _exit(self) -> TreeExit | None:
-        try:
-            lines = self._path.read_bytes().split(b"\n")
-            return msgspec.json.decode(lines[1], type=TreeExit) if len(lines) > 2 else None
-        except (FileNotFoundError, msgspec.DecodeError):
-            return None
+        with contextlib.suppress(FileNotFoundError):
+            self._ended = self._ended or _exit_in(self._path.read_bytes())
+        return self._ended
+
+
+def _exit_in(content: bytes) -> TreeExit | None:
+    lines = content.split(b"\n")
+    try:
+        return msgspec.json.decode(lines[1], type=TreeExit) if len(lines) > 2 else None
+    except msgspec.DecodeError:
+        return None
 
 
 class ShimTrees:

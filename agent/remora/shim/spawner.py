@@ -8,11 +8,14 @@ no record, the error number. Spawner and spare exit when the agent does.
 import gc
 import json
 import os
+import select
 import signal
 import sys
 
 from remora.shim import linux, record
 from remora.shim.supervisor import STOP_REQUESTS, Spec, supervise
+
+_HEAD_START_SECONDS = 0.003
 
 
 def main() -> None:
@@ -42,6 +45,8 @@ def main() -> None:
         if not os.read(used, 1):
             return
         os.close(used)
+        # A fork would compete with the job that is starting, so it waits, unless another job does.
+        select.select([sys.stdin], [], [], _HEAD_START_SECONDS)
 
 
 def _be_a_shim(tell_used: int, launch_lock: int) -> None:

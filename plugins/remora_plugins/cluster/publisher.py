@@ -13,7 +13,7 @@ from remora_plugins.cluster.records import Claim, Cursor, encode
 _BATCH = 100
 _WRITES_AT_ONCE = 4
 # Within this pause a short job ends, and so is written once and not three times.
-_BETWEEN_BATCHES_SECONDS = 0.1
+_BETWEEN_BATCHES_SECONDS = 0.2
 # The journal keeps a tombstone for a day. Well before that, we look for copies that lost theirs.
 _SWEEP_AFTER_MS = 12 * 3600 * 1000
 
