@@ -2,6 +2,7 @@
 
 from remora.api.addresses import is_loopback, join_address, split_address
 from remora.api.agent import Contribution, Implementation
+from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
 from remora.api.errors import suggestion
 from remora.api.job_views import DrainState
 from remora.api.jobs import JOB_UID_KEY
@@ -18,9 +19,13 @@ __all__ = [
     "Placement",
     "Reservations",
     "StoredPackage",
+    "TreeEntry",
     "home_cluster",
     "is_loopback",
     "join_address",
+    "mount_id",
+    "remove_tree",
     "split_address",
     "suggestion",
+    "walk_tree",
 ]

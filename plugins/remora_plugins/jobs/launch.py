@@ -1,13 +1,7 @@
 """Preparing one attempt: its directory, its variables, and what plugins add to them."""
 
-import asyncio
-import contextlib
 import functools
-import os
-import shutil
 import signal
-import stat
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from remora.api import Agent, Hold, Job, JobFailure, JobPatch, Launch, TreeSpec
-from remora.api.provisional import JOB_UID_KEY, Packages
+from remora.api.provisional import JOB_UID_KEY, Packages, remove_tree
 from remora_plugins.jobs.outcomes import START_FAILURE
 from remora_plugins.jobs.settings import JobSettings
 
@@ -50,7 +44,7 @@ async def prepare(agent: Agent, job: Job, log: Path, reserved: Mapping[str, str]
         await agent.holds.take([hold])
     directory = _directory(agent, job.attempt_key)
     if directory.exists():  # A restart has cut an earlier preparation short.
-        await asyncio.to_thread(_remove, directory)
+        await remove_tree(agent, directory)
     directory.mkdir(parents=True)
 
     env = agent.child_environment() | {
@@ -81,7 +75,7 @@ async def prepare(agent: Agent, job: Job, log: Path, reserved: Mapping[str, str]
 
 async def clean_up(agent: Agent, attempt_key: str) -> None:
     await agent.trees.remove(attempt_key)
-    await asyncio.to_thread(_remove, _directory(agent, attempt_key))
+    await remove_tree(agent, _directory(agent, attempt_key))
 
 
 def _patched(launch: Launch, patch: object, plugin: str) -> Launch:
@@ -111,25 +105,3 @@ def _ray_job_config(job: Job, launch: Launch) -> str:
 
 def _directory(agent: Agent, attempt_key: str) -> Path:
     return agent.state_dir / "work" / attempt_key
-
-
-def _remove(directory: Path) -> None:
-    if directory.is_symlink() or not directory.is_dir():
-        return directory.unlink(missing_ok=True)  # The job may have put anything in its place.
-    try:
-        return _remove_tree(directory)
-    except RecursionError:  # A runaway copy leaves a tree that is too deep for Python.
-        subprocess.run(["rm", "-rf", directory], check=True, stderr=subprocess.DEVNULL)
-        return None
-
-
-def _remove_tree(directory: Path) -> None:
-    with contextlib.suppress(PermissionError):
-        return shutil.rmtree(directory)
-    # Jobs leave read-only directories behind; Go's module cache is one.
-    directory.chmod(stat.S_IRWXU)
-    for parent, names, _ in os.walk(directory):
-        for child in (Path(parent, name) for name in names):
-            if not child.is_symlink():
-                child.chmod(stat.S_IRWXU)
-    return shutil.rmtree(directory)

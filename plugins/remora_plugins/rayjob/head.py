@@ -1,10 +1,8 @@
 """A private Ray head: a supervised tree, with a directory and ports of its own."""
 
-import asyncio
 import contextlib
 import os
 import secrets
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,6 +18,7 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
+from remora.api.provisional import remove_tree
 from remora_plugins.rayjob import start_params
 from remora_plugins.rayjob.records import PrivateCluster
 from remora_plugins.rayjob.settings import RayJobSettings
@@ -161,7 +160,7 @@ async def give_back(agent: Agent, hold: Hold) -> None:
         directory = Path(hold.key)
         if (address := _address_in(directory)) and (clusters := agent.find(RayClusters)):
             await clusters.disconnect(address)
-        await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
+        await remove_tree(agent, directory)
 
 
 def _address_in(directory: Path) -> str | None:

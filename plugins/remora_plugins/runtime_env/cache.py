@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remora.api import Agent, Hold, Jobs, Statement, Unavailable, now_ms, redact_urls
+from remora.api.provisional import remove_tree
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.records import CacheEntry, CacheListing, Pruned
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
@@ -102,7 +103,7 @@ class Cache:
             yield directory
         finally:
             if all(entry.directory != directory for entry in self._entries.values()):
-                await asyncio.shield(asyncio.to_thread(files.remove_tree, directory))
+                await asyncio.shield(remove_tree(self._agent, directory))
 
     async def commit(self, key: str, directory: Path, label: str, *, synced: bool = False) -> None:
         size = await asyncio.to_thread(files.tree_size, directory)
@@ -209,7 +210,7 @@ class Cache:
         # A rename needs no room on the disk, and leaves no row that points to half an entry.
         with contextlib.suppress(FileNotFoundError):
             doomed = directory.rename(self._root / f"removed-{uuid.uuid4().hex[:16]}")
-            await asyncio.to_thread(files.remove_tree, doomed)
+            await remove_tree(self._agent, doomed)
         its_key = "SELECT key FROM cache_entries WHERE directory = ?"
         await self._agent.journal.write(
             (f"DELETE FROM cache_sources WHERE key IN ({its_key})", [directory.name]),

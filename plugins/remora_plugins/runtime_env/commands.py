@@ -4,7 +4,6 @@ import asyncio
 import codecs
 import contextlib
 import os
-import shutil
 import sys
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
@@ -31,8 +30,9 @@ class Commands:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._directory = agent.state_dir / "helpers"
-        shutil.rmtree(self._directory, ignore_errors=True)
-        self._directory.mkdir()
+        self._directory.mkdir(exist_ok=True)
+        for leftover in self._directory.iterdir():
+            leftover.unlink()
         self._lifeline = self._directory / "lifeline"
         os.mkfifo(self._lifeline)
         self._writer = os.open(self._lifeline, os.O_RDWR)

@@ -1,11 +1,8 @@
 """Work on files. The plain functions block, so the agent calls them in a thread."""
 
 import asyncio
-import contextlib
 import hashlib
 import os
-import shutil
-import stat
 import subprocess
 from collections.abc import AsyncIterable
 from pathlib import Path
@@ -57,18 +54,6 @@ def tree_size(directory: Path) -> int:
         for parent, _, names in os.walk(directory)
         for name in names
     )
-
-
-def remove_tree(directory: Path) -> None:
-    shutil.rmtree(directory, ignore_errors=True)
-    if directory.exists():
-        # Some build tools leave read-only directories behind.
-        for parent, names, _ in os.walk(directory):
-            for child in (Path(parent, name) for name in names):
-                if not child.is_symlink():
-                    child.chmod(stat.S_IRWXU)
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(directory)
 
 
 def sync_file_system(directory: Path) -> None:

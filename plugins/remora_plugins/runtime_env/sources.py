@@ -18,7 +18,7 @@ from remora.api import (
     Step,
     Unavailable,
 )
-from remora.api.provisional import Contribution, StoredPackage
+from remora.api.provisional import Contribution, StoredPackage, remove_tree
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import own_program
@@ -44,6 +44,7 @@ class Sources:
     def __init__(
         self, agent: Agent, cache: Cache, uploads: Uploads, declared: Declarations
     ) -> None:
+        self._agent = agent
         self._settings = agent.settings(RuntimeEnvSettings)
         self._cache = cache
         self._uploads = uploads
@@ -70,6 +71,7 @@ class Sources:
         async def fill(step: Step) -> None:
             what, program = f"Unpacking {shown(uri)}", own_program("unpack")
             await step.run(what, *program, path, step.directory, layout, *self._limits())
+            await remove_tree(self._agent, step.directory / "unpacking")
 
         key = f"files-{files.digest_of(digest, layout)}"
         entry = await setup.cached(key, uri, fill)

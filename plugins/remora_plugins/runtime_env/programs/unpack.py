@@ -1,6 +1,7 @@
 """Usage: unpack.py ARCHIVE ENTRY keep|strip|wheel MAX_BYTES MAX_ENTRIES
 
 Unpacks into ENTRY/files, and makes ENTRY/plain if Ray would unpack the archive the same way.
+What is not wanted stays in ENTRY/unpacking, for the agent to remove.
 Links are made last and nothing is written after them, so no write can pass through one.
 """
 
@@ -15,6 +16,7 @@ import stat
 import struct
 import sys
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -76,11 +78,11 @@ class Unpacker:
             if len(content) == 1 and content[0] in self._directories:
                 top, self.plain = content[0], False
         self._root.joinpath(*top).rename(target)
-        shutil.rmtree(self._root, ignore_errors=True)
+        self._root.mkdir(exist_ok=True)
         if layout == "wheel":
             for library in [*target.glob("*.data/purelib"), *target.glob("*.data/platlib")]:
                 shutil.copytree(library, target, dirs_exist_ok=True)
-                shutil.rmtree(library)
+                library.rename(tempfile.mkdtemp(dir=self._root))
         links = {n[len(top) :]: to for n, to in self._links.items() if n[: len(top)] == top}
         links = {name: to for name, to in links.items() if not target.joinpath(*name).exists()}
         for name, destination in links.items():

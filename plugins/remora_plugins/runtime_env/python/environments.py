@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from remora.api import Agent, JobFailure, Setup, Step
+from remora.api.provisional import remove_tree
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.python import pip_settings
 from remora_plugins.runtime_env.python.interpreter import LAYER, Base, Interpreter
@@ -109,7 +110,7 @@ class _Installation:
         if self._wanted.check:
             await self._call(tool, "check")
         await self._layer("finish", "Checking the environment")
-        await asyncio.to_thread(files.remove_tree, self._scratch)
+        await remove_tree(self._agent, self._scratch)
 
     async def _for_pip(self) -> tuple[list[str], list[str]]:
         options, version = self._requirements.options, self._wanted.installer_version
