@@ -23,6 +23,7 @@ from remora.api.errors import (
     TooLarge,
     Unavailable,
 )
+from remora.api.job_files import JobFile, JobFiles
 from remora.api.job_views import DriverInfo, JobDetails, JobPage, JobQuery
 from remora.api.jobs import (
     Attempt,
@@ -134,6 +135,8 @@ __all__ = [
     "JobDetails",
     "JobEvent",
     "JobFailure",
+    "JobFile",
+    "JobFiles",
     "JobPage",
     "JobPatch",
     "JobQuery",

@@ -128,7 +128,8 @@ async def remove_tree(agent: Agent, root: Path) -> bool:
 
 def _remove(root: Path) -> list[str]:
     """Remove all that can be. Then raise the first error, or return the mounts."""
-    mounts, errors = [], []
+    mounts: list[str] = []
+    errors: list[OSError] = []
     with contextlib.closing(walk_tree(root, make_writable=True)) as entries:
         for kind, path, name, parent in entries:
             try:

@@ -61,7 +61,9 @@ class DuplicateId(RemoraError):
     code = "duplicate_id"
 
     def __init__(self, id: str) -> None:
-        super().__init__(f"Job {id!r} already exists. Please use a different submission_id.")
+        super().__init__(
+            f"Job with submission_id {id} already exists. Please use a different submission_id."
+        )
 
 
 class PluginError(RemoraError):

@@ -17,11 +17,13 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import click
     import prometheus_client
 
     from remora.api.agent import Agent
-    from remora.api.jobs import Job, JobEvent, JobPatch, Launch
+    from remora.api.jobs import Attempt, Job, JobEvent, JobPatch, Launch
     from remora.api.journal import Hold
     from remora.api.routes import Route
     from remora.api.runtime_env import RuntimeEnvField, UriScheme
@@ -135,6 +137,16 @@ async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None
 
     Runs one plugin at a time, for each attempt, and may run again after an agent restart. It is
     cancelled if the job is stopped. An error or a timeout fails this job and no other.
+    """
+
+
+@hookspec
+async def after_attempt(agent: Agent, job: Job, attempt: Attempt, directory: Path) -> None:
+    """Work on what an attempt has left in `directory`, once all of its processes have ended.
+
+    Runs one plugin at a time, for each attempt whose entrypoint started, and may run again after
+    an agent restart. Until then the job stays RUNNING, and `job` is the record as it is about to
+    be: final, or PENDING for a retry. An error or a timeout changes nothing about the job.
     """
 
 

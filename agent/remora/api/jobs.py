@@ -4,7 +4,7 @@ import enum
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
@@ -64,6 +64,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     active_deadline_seconds: float | None = None
     backoff_limit: int = 0
     delete_after_seconds: float | None = None
+    keep_files: bool = True
 
 
 class Attempt(msgspec.Struct, frozen=True, kw_only=True):
@@ -117,6 +118,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     attempt: int = 1
     attempts: tuple[Attempt, ...] = ()
     usage: Usage | None = None
+    directory: str | None = None
+    """Where the entrypoint last ran, on the job's node."""
+    files: Literal["kept", "dropped"] | None = None
+    """What became of the job's own directory. Null until an attempt leaves one worth keeping."""
 
     ray_address: str | None = None
     """The GCS of the job's Ray cluster: the agent's own, unless `private_cluster` is set."""
@@ -138,7 +143,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def attempt_key(self) -> str:
-        """Names the current attempt: its process tree, its directory and its holds."""
+        """Names the current attempt: its process tree and its holds."""
         return f"{self.uid}-{self.attempt}"
 
     def redacted(self) -> Self:
@@ -170,12 +175,19 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     """How a job's entrypoint will start, as far as it has been prepared."""
 
     directory: Path
-    """The working directory: at first an empty one of this attempt's own, removed at its end."""
+    """The working directory: at first the job's own, or the one that the agent gives all jobs.
+
+    A retry finds in it what the earlier attempts have left.
+    """
     env: Mapping[str, str]
     worker_runtime_env: Mapping[str, Any]
     """The runtime_env that the job's drivers pass on to Ray's workers."""
     log: Path
     """The job's log. Append to it to tell the user about slow preparations."""
+    resumed: Provisional[bool] = False
+    """An earlier attempt has left files in `directory`."""
+    in_rays_directory: Provisional[bool] = False
+    """`directory` is where the node's Ray was started, so its workers are there already."""
 
 
 class JobPatch(msgspec.Struct, frozen=True, kw_only=True):

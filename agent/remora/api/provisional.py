@@ -6,11 +6,12 @@ from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
 from remora.api.errors import suggestion
 from remora.api.job_views import DrainState
 from remora.api.jobs import JOB_UID_KEY
-from remora.api.ray import home_cluster
+from remora.api.ray import auth_variables, find_raylet, home_cluster
+from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
-from remora.api.services import Placement, Reservations
 
 __all__ = [
+    "GPU_VARIABLE",
     "JOB_UID_KEY",
     "Contribution",
     "DrainState",
@@ -20,12 +21,16 @@ __all__ = [
     "Reservations",
     "StoredPackage",
     "TreeEntry",
+    "auth_variables",
+    "find_raylet",
     "home_cluster",
     "is_loopback",
     "join_address",
+    "listed_gpus",
     "mount_id",
     "remove_tree",
     "split_address",
     "suggestion",
+    "thread_count",
     "walk_tree",
 ]

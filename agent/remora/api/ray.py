@@ -1,5 +1,6 @@
 """What plugins can ask of a Ray cluster. The agent itself never imports Ray."""
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -107,6 +108,11 @@ class RayCluster(Protocol):
         """The identity as last seen, without a call."""
 
     @property
+    @provisional
+    def takes_token(self) -> bool:
+        """Whether the cluster took our token, as last seen, without a call."""
+
+    @property
     def blobs(self) -> Blobs:
         """Packages where Ray's workers look for them: the blob `x.zip` is `gcs://x.zip`."""
 
@@ -172,3 +178,24 @@ def home_cluster(agent: Agent) -> RayCluster | None:
     """Return the cluster at `--gcs-address`, if that is a GCS."""
     clusters = agent.find(RayClusters)
     return clusters.home if clusters else None
+
+
+def auth_variables(agent: Agent, address: str) -> dict[str, str]:
+    """Return what a process needs to join a cluster. Ray's default differs between versions."""
+    clusters = agent.find(RayClusters)
+    takes_token = clusters.at(address).takes_token if clusters else agent.token
+    return {"RAY_AUTH_MODE": "token" if takes_token else "disabled"}
+
+
+def find_raylet(node: RayNode) -> int | None:
+    """Return the process id of a node's raylet; None if it is in another container. This blocks."""
+    # An older Ray does not pass its raylet the node's id.
+    marks = {f"--session_dir={node.session_dir}", f"--node-name={node.name}"}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "comm").read_bytes() == b"raylet\n":
+                words = (process / "cmdline").read_text(errors="replace").split("\0")
+                ids = [word for word in words if word.startswith("--node_id=")]
+                if ids == [f"--node_id={node.id}"] or (not ids and marks <= set(words)):
+                    return int(process.name)
+    return None

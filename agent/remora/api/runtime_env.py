@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
+from remora.api.marks import provisional
+
 if TYPE_CHECKING:
     from remora.api.agent import Agent
     from remora.api.jobs import Job
@@ -115,6 +117,11 @@ class Setup(Step, Protocol):
     working_dir: Package | None
 
     @property
+    @provisional
+    def resumed(self) -> bool:
+        """Whether an earlier attempt has left files in `directory`."""
+
+    @property
     def job(self) -> Job | None:
         """None when a field that was delegated is set up for a worker."""
 
@@ -137,8 +144,7 @@ class Setup(Step, Protocol):
     def delegate(self, field: str, value: Any) -> None:
         """Have each node's agent set up a field too, and give its workers the `env` that results.
 
-        Such workers start as the `python` on that `env`'s PATH. This needs a Ray that has
-        `py_executable`.
+        Such workers start as the `python` on that `env`'s PATH.
         """
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -33,7 +33,7 @@ class Jobs(Protocol):
         """Start to end a job; as FAILED, if `failure` says why. False if it had ended already."""
 
     async def delete(self, id: str, *, managed_by: str | None = None) -> None:
-        """Remove a finished job and its log. A managed job takes its manager's name."""
+        """Remove a finished job, its log and its files. A managed job takes its manager's name."""
 
     def get(self, id: str) -> Job | None:
         """Return the job that this agent owns under a submission id."""
@@ -53,6 +53,9 @@ class Jobs(Protocol):
         """Return once the job is final, or is no longer this agent's."""
 
     def log_path(self, job: Job) -> Path: ...
+
+    def directory(self, job: Job) -> Path:
+        """Return the own directory of a job of this agent's. It need not exist."""
 
     def counts(self) -> Mapping[JobStatus, int]:
         """How many of this agent's jobs have each status."""
@@ -129,21 +132,3 @@ class Logs(Protocol):
     @provisional
     def as_text(self, chunks: AsyncGenerator[LogChunk]) -> AsyncGenerator[bytes]:
         """Turn chunks into valid UTF-8 in pieces of at most 32 KiB that split no character."""
-
-
-class Placement(msgspec.Struct, frozen=True, kw_only=True):
-    """Where a job's resources are reserved, and the variables that tell it so."""
-
-    agent_id: str
-    env: Mapping[str, str] = {}
-
-
-class Reservations(Protocol):
-    async def reserve(self, job: Job, explain: Callable[[str], None]) -> Placement:
-        """Wait until `job.resources` are reserved, telling `explain` what the job waits for.
-
-        The reservation is a hold owned by `job.attempt_key`. It moves with the job if that is
-        handed over. This is called again after a restart and on the new owner, and must then
-        find the same reservation. A job that has `handed_from` set must stay on this agent.
-        The caller cancels this at a stop and at the start timeout.
-        """

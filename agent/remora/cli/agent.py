@@ -30,6 +30,11 @@ _OPTIONS = [
     click.option("--node-name", metavar="NAME", help="This agent's name [the host's name]."),
     click.option("--ray-python", metavar="PATH", help="What jobs get as `python` [on PATH]."),
     click.option("--max-running-jobs", type=int, metavar="N", help="Queue the rest [no limit]."),
+    click.option(
+        "--job-directory",
+        metavar="ray|PATH",
+        help="Where jobs with no working_dir run; `ray` is where Ray started [each in its own].",
+    ),
     click.option("--no-auth", is_flag=True, help="Ask for no token: any caller gets a shell."),
     click.option(
         "--config",
@@ -49,11 +54,16 @@ def agent_options(command: F) -> F:
 
 
 def load_config(
-    config: Path | None, no_auth: bool, max_running_jobs: int | None, **flags: Any
+    config: Path | None,
+    no_auth: bool,
+    max_running_jobs: int | None,
+    job_directory: str | None = None,
+    **flags: Any,
 ) -> Config:
     from remora.host.config import Config
 
-    flags |= {"auth": False if no_auth else None, "jobs": {"max_running": max_running_jobs}}
+    jobs = {"max_running": max_running_jobs, "directory": job_directory}
+    flags |= {"auth": False if no_auth else None, "jobs": jobs}
     return Config(config, os.environ, flags)
 
 

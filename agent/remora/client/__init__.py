@@ -1,8 +1,10 @@
 """A synchronous client of an agent. It is light enough for a command line: no aiohttp."""
 
 import contextlib
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeVar, overload
 from urllib.parse import quote, urlencode
 
@@ -13,6 +15,8 @@ from remora.api import (
     BadRequest,
     Job,
     JobDetails,
+    JobFile,
+    JobFiles,
     JobPage,
     JobQuery,
     JobRequest,
@@ -37,8 +41,8 @@ class Client:
     """Talks to the agent at `address`, and raises the errors of `remora.api`.
 
     The address and the token are by default found where Ray finds them. `timeout` bounds each
-    silence of the agent. `wait` and `logs` ride through an outage of up to `patience` seconds.
-    `notify` is told of such things, and `progress` gets the (name, sent, total) of uploads.
+    silence of the agent. `wait`, `logs` and `download` ride through an outage of up to `patience`
+    seconds. `notify` is told of such things, and `progress` gets each upload's (name, sent, total).
     """
 
     def __init__(
@@ -227,6 +231,24 @@ class Client:
                         yield chunk
                 return
 
+    def files(self, id: str, path: str = "") -> list[JobFile]:
+        """Return everything in a submission's directory, or at `path` in it."""
+        return self.get(self._files_path(id), JobFiles, query={"path": path or None}).files
+
+    def read_file(self, id: str, path: str) -> Iterator[bytes]:
+        """Yield the content of one of a submission's files."""
+        with self.stream("GET", f"{self._files_path(id)}/{self.quote(path)}") as reply:
+            yield from reply
+
+    def download(self, id: str, *paths: str, to: str | os.PathLike[str] = ".") -> list[Path]:
+        """Copy a submission's files, or those at `paths`, into a directory, and return the copies.
+
+        Each keeps its path below the job's directory, and replaces a file that is in its way.
+        """
+        from remora.client.downloads import Download
+
+        return Download(self, self._outages(), id, self._files_path(id), Path(to)).run(paths)
+
     def snapshot(self, *sections: str, limit: int | None = None) -> Snapshot:
         """Return the whole cluster, or some sections of it, with at most `limit` items a list."""
         query = {"sections": sections, "limit": limit}
@@ -238,6 +260,9 @@ class Client:
 
     def _outages(self, give_up: float = float("inf")) -> Outages:
         return Outages(self._transport, self.patience, self.notify, give_up)
+
+    def _files_path(self, id: str) -> str:
+        return self._job_path("/remora/v1", id) + "/files"
 
     def _job_path(self, root: str, id: str) -> str:
         if id in ("", ".", ".."):

@@ -17,6 +17,7 @@ _CONNECT_SECONDS = 10
 _CHUNK_BYTES = 256 * 1024
 _BY_STATUS: Mapping[int, type[RemoraError]] = {
     **{kind.status: kind for kind in (BadRequest, api.NotFound, api.Conflict, api.TooLarge)},
+    410: api.NotFound,
     501: api.NotSupported,
     **dict.fromkeys((429, 502, 503, 504), Unavailable),
 }

@@ -23,6 +23,7 @@ _RAYS_FILES = (
     "RAY_AUTH_TOKEN_PATH",
     *("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT"),
 )
+_NAMES = ("python", "python3")
 _SYSTEM_DIRECTORIES = (Path("/bin"), Path("/usr/bin"))
 
 
@@ -47,9 +48,13 @@ def child_environment(
     }
     for name in filter(env.get, _RAYS_FILES):  # A child starts in another directory.
         env[name] = str(Path(os.path.expanduser(env[name])).absolute())
-    first = [_python_launchers(state_dir / "bin", ray_python)]
-    if ray_python.parent not in _SYSTEM_DIRECTORIES:
-        first.append(ray_python.parent)
+    launchers = _python_launchers(state_dir / "bin", ray_python)
+    if ray_python.parent in _SYSTEM_DIRECTORIES:
+        first = [launchers]
+    elif all((ray_python.parent / name).resolve() == ray_python.resolve() for name in _NAMES):
+        first = [ray_python.parent]
+    else:
+        first = [launchers, ray_python.parent]
     env["PATH"] = os.pathsep.join([*map(str, first), env.get("PATH", os.defpath)])
     if token and own_token_file(settings):
         # A copy, because systemd takes a credential away during a restart that jobs live through.
@@ -62,7 +67,9 @@ def child_environment(
 def _python_launchers(directory: Path, ray_python: Path) -> Path:
     """Scripts and not links: through a link from elsewhere, Python misses its environment."""
     directory.mkdir(exist_ok=True)
-    script = f'#!/bin/sh\nexec {shlex.quote(str(ray_python))} "$@"\n'
-    for name in ("python", "python3"):
+    # dash drops variables with names such as `a.b`, and without -p, bash would read BASH_ENV.
+    shell = "/bin/bash -p" if os.path.exists("/bin/bash") else "/bin/sh"
+    script = f'#!{shell}\nexec {shlex.quote(str(ray_python))} "$@"\n'
+    for name in _NAMES:
         write_private(directory / name, script, mode=0o700)
     return directory

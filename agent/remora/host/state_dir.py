@@ -17,7 +17,7 @@ def state_dir_path(settings: AgentSettings) -> Path:
 
 def volumes_in(path: Path) -> list[Path]:
     """Return the directories on which an operator may have mounted disks of their own."""
-    return [path / name for name in ("logs", "cache") if (path / name).exists()]
+    return [path / name for name in ("logs", "cache", "work") if (path / name).exists()]
 
 
 def holds_other_data(path: Path) -> bool:

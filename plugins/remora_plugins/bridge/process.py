@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from remora.api import Agent, BadRequest, NotSupported, PluginError, RemoraError, Unavailable
+from remora.api.provisional import auth_variables
 
 _HELPER = Path(__file__).with_name("helper.py")
 _LONGEST_REPLY_BYTES = 256 * 1024 * 1024
@@ -102,7 +103,7 @@ class HelperProcess:
         with self._log.open("wb") as log:
             return await asyncio.create_subprocess_exec(
                 *(self._agent.ray_python, _HELPER, str(channel), address, node_ip),
-                env=self._agent.child_environment(),
+                env=self._agent.child_environment() | auth_variables(self._agent, address),
                 # Ray puts a driver's directory on its workers' import path, so it has no code.
                 cwd=self._directory,
                 stdin=asyncio.subprocess.DEVNULL,

@@ -38,6 +38,10 @@ class GcsCluster:
         self._local_node: RayNode | None = None
         self._local_node_seen = ("", 0.0)
 
+    @property
+    def takes_token(self) -> bool:
+        return self.connection.sends_token
+
     async def identity(self) -> RayIdentity:
         session = await self.kv_get("session", "session_name")
         if self.last_identity is None or self._identified != self.connection.cluster_id:

@@ -24,7 +24,7 @@ class Connection:
         self.address = address
         self.token = token
         self._channel = Channel(*split_address(address), ssl=_tls())
-        self._credentials = {"authorization": f"Bearer {token}"} if token else {}
+        self.sends_token = bool(token)
         self._greeted: object = None
         self.cluster_id = ""
         self.next_greeting = asyncio.Event()
@@ -38,7 +38,8 @@ class Connection:
         try:
             async with asyncio.timeout(timeout):
                 await self._greet()
-                reply = await self._send(name, fields, {"ray_cluster_id": self.cluster_id})
+                metadata = self._credentials(self.sends_token) | {"ray_cluster_id": self.cluster_id}
+                reply = await self._send(name, fields, metadata)
         except TimeoutError:
             raise Unavailable(f"The GCS at {self.address} does not answer in time.") from None
         except GRPCError as error:
@@ -62,17 +63,32 @@ class Connection:
         """The channel reconnects by itself, and whoever answers then may be a new head."""
         socket = await self._channel.__connect__()
         if socket is not self._greeted:
-            self.cluster_id = (await self._send("GetClusterId", {}, {})).cluster_id.hex()
+            self.cluster_id = (await self._introduce()).cluster_id.hex()
             self._greeted = socket
             self.next_greeting.set()
             self.next_greeting = asyncio.Event()
+
+    async def _introduce(self) -> Any:
+        """A GCS with authentication disabled refuses any token, and has no other way to say so."""
+        try:
+            reply = await self._send("GetClusterId", {}, self._credentials(True))
+            self.sends_token = bool(self.token)
+        except GRPCError as error:
+            if not (error.status is Status.UNAUTHENTICATED and self.token):
+                raise
+            reply = await self._send("GetClusterId", {}, {})
+            self.sends_token = False
+        return reply
+
+    def _credentials(self, wanted: bool) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.token}"} if wanted and self.token else {}
 
     async def _send(self, name: str, fields: dict[str, Any], metadata: dict[str, str]) -> Any:
         path, request, reply = messages.method(name)
         method: UnaryUnaryMethod[Any, Any] = UnaryUnaryMethod(self._channel, path, request, reply)
         # In a task of its own: grpclib reports a lost connection by cancelling the calling task,
         # which then counts as being cancelled for good, and may miss a real cancellation.
-        call = asyncio.create_task(method(request(**fields), metadata=self._credentials | metadata))
+        call = asyncio.create_task(method(request(**fields), metadata=metadata))
         call.add_done_callback(lambda _: call.cancelled() or call.exception())
         try:
             await asyncio.wait([call])

@@ -3,10 +3,11 @@
 from collections.abc import AsyncIterator, Iterable, Sequence
 
 from remora.api import Agent, Hold, Jobs, Route, Settings, hookimpl, time_limit
-from remora_plugins.jobs import launch, own_routes, ray_routes, schema
+from remora_plugins.jobs import own_routes, ray_routes, schema
 from remora_plugins.jobs.everywhere import AllJobs
 from remora_plugins.jobs.retention import Retention
 from remora_plugins.jobs.settings import JobSettings
+from remora_plugins.jobs.shared_directory import check_setting
 
 REMORA_API = 1
 
@@ -28,11 +29,13 @@ def routes() -> Iterable[Route]:
 
 @hookimpl
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
+    check_setting(agent)
     jobs = AllJobs(agent)
     service: Jobs = jobs
     agent.provide(Jobs, service)
     agent.provide(AllJobs, jobs)
     agent.supervise(Retention(agent, jobs).enforce)
+    agent.supervise(jobs.keeper.keep)
     yield
 
 
@@ -45,4 +48,4 @@ async def recover(agent: Agent) -> None:
 @hookimpl
 @time_limit(None)
 async def release_hold(agent: Agent, hold: Hold) -> None:
-    await launch.clean_up(agent, hold.owner)
+    await agent.require(AllJobs).end_attempt(hold.owner)

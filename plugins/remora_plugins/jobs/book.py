@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from remora.api import Agent, DuplicateId, Hold, Job, JobEvent, JobStatus, Statement, now_ms
+from remora_plugins.jobs.directories import Directories
 
 EVENTS_KEPT = 10_000
 # Long enough for the store and for peers to hear of a delete or a hand-over.
@@ -38,6 +39,7 @@ class Book:
         self._logs = agent.state_dir / "logs"
         self._logs.mkdir(exist_ok=True)
         self._changed = asyncio.Event()
+        self.directories = Directories(agent)
         self.sequence: int = self._journal.read("SELECT sequence FROM job_state")[0][0]
 
     def log_path(self, job: Job) -> Path:
@@ -90,7 +92,9 @@ class Book:
             raise ValueError(f"job {old.uid} cannot go from {old.status} to {new.status}")
         new = replace(new, revision=new.revision + 1)
         event = _event(old, new)
-        statements = list(self._statements(old, new, event))
+        live = self._is_live(new)
+        for_keeper = self.directories.note(new, live=live) if new.status.final or not live else []
+        statements = [*self._statements(old, new, event), *for_keeper]
         try:
             if owners := self._owners_done(old, new):
                 await self._agent.holds.release(owners, *statements, moved=moved)
@@ -103,6 +107,8 @@ class Book:
         self.sequence = max(self.sequence, sequence)
         self._changed.set()
         self._changed = asyncio.Event()
+        if for_keeper:
+            self.directories.noted.set()
         if event:
             await self._agent.announce(replace(event, sequence=sequence))
         return new

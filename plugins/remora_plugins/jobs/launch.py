@@ -1,17 +1,18 @@
 """Preparing one attempt: its directory, its variables, and what plugins add to them."""
 
 import functools
-import signal
-from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from remora.api import Agent, Hold, Job, JobFailure, JobPatch, Launch, TreeSpec
-from remora.api.provisional import JOB_UID_KEY, Packages, remove_tree
+from remora.api.provisional import JOB_UID_KEY, Packages, Placement, auth_variables, thread_count
+from remora_plugins.jobs.directories import Directories
 from remora_plugins.jobs.outcomes import START_FAILURE
 from remora_plugins.jobs.settings import JobSettings
+from remora_plugins.jobs.shared_directory import RAYS, shared_directory
+from remora_plugins.jobs.stopping import stop_terms
 
 
 def deadline_of(job: Job) -> float | None:
@@ -21,7 +22,7 @@ def deadline_of(job: Job) -> float | None:
 
 
 def attempt_hold(agent: Agent, job: Job) -> Hold:
-    """Stands for the attempt's processes and its directory, and says in which boot they began."""
+    """Stands for the attempt's processes and files, and says in which boot they began."""
     return Hold(agent.plugin, job.attempt_key, "attempt", _boot_id())
 
 
@@ -36,46 +37,72 @@ def _boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
-async def prepare(agent: Agent, job: Job, log: Path, reserved: Mapping[str, str]) -> TreeSpec:
+async def prepare(
+    agent: Agent, job: Job, log: Path, directories: Directories, placement: Placement
+) -> TreeSpec:
     if job.runtime_env:
         agent.require(Packages)
     hold = attempt_hold(agent, job)
     if hold not in agent.holds.held(owner=job.attempt_key):
         await agent.holds.take([hold])
-    directory = _directory(agent, job.attempt_key)
-    if directory.exists():  # A restart has cut an earlier preparation short.
-        await remove_tree(agent, directory)
-    directory.mkdir(parents=True)
-
-    env = agent.child_environment() | {
+    settings = agent.settings(JobSettings)
+    shared = await shared_directory(agent, job)
+    resumed = not shared and await directories.make_ready(job)
+    own = {
         "PYTHONUNBUFFERED": "1",
         "REMORA_JOB_ID": job.id,
         "REMORA_JOB_UID": job.uid,
         "REMORA_JOB_ATTEMPT": str(job.attempt),
-        **({"RAY_ADDRESS": job.ray_address} if job.ray_address else {}),
-        **reserved,
     }
-    launch = Launch(directory=directory, env=env, worker_runtime_env=job.runtime_env or {}, log=log)
+    launch = Launch(
+        directory=shared or directories.of(job),
+        env={**agent.child_environment(), **own, **_of_cluster(agent, job), **placement.env},
+        worker_runtime_env=job.runtime_env or {},
+        log=log,
+        resumed=resumed,
+        in_rays_directory=bool(shared) and settings.directory == RAYS and not job.private_cluster,
+    )
     for prepare_job in agent.implementations("prepare_job"):
         launch = _patched(launch, await prepare_job(job=job, launch=launch), prepare_job.plugin)
+    launch = _as_placed(agent, job, launch, placement)
 
-    settings = agent.settings(JobSettings)
+    stop_signal, grace_seconds = stop_terms(job, launch, settings)
     return TreeSpec(
         name=job.attempt_key,
         argv=["/bin/sh", "-c", job.entrypoint],
         env={**launch.env, "RAY_JOB_CONFIG_JSON_ENV_VAR": _ray_job_config(job, launch)},
         directory=launch.directory,
         log=log,
-        stop_signal=signal.Signals[settings.stop_signal],
-        grace_seconds=settings.stop_grace,
+        stop_signal=stop_signal,
+        grace_seconds=grace_seconds,
         deadline=deadline_of(job),
         log_limit=settings.max_log_size or None,
     )
 
 
-async def clean_up(agent: Agent, attempt_key: str) -> None:
-    await agent.trees.remove(attempt_key)
-    await remove_tree(agent, _directory(agent, attempt_key))
+def _of_cluster(agent: Agent, job: Job) -> dict[str, str]:
+    if job.ray_address is None:
+        return {}
+    return {"RAY_ADDRESS": job.ray_address, **auth_variables(agent, job.ray_address)}
+
+
+def _as_placed(agent: Agent, job: Job, launch: Launch, placement: Placement) -> Launch:
+    """The job's cluster and its reservation have the last word, over `env_vars` too."""
+    variables = (job.runtime_env or {}).get("env_vars") or {}
+    binding = placement.devices(launch.env)
+    if job.ray_address is None:
+        # The workers of a Ray that the job starts for itself can have no more than the job.
+        return _overruled(launch, binding, binding)
+    binding |= thread_count(launch.env, job.resources.amounts if job.resources else {})
+    binding |= {name: text for name, text in _of_cluster(agent, job).items() if name in variables}
+    return _overruled(launch, binding, auth_variables(agent, job.ray_address))
+
+
+def _overruled(launch: Launch, env: dict[str, str], of_workers: dict[str, str]) -> Launch:
+    for_workers = dict(launch.worker_runtime_env)
+    if given := for_workers.get("env_vars"):
+        for_workers["env_vars"] = {name: of_workers.get(name, text) for name, text in given.items()}
+    return replace(launch, env={**launch.env, **env}, worker_runtime_env=for_workers)
 
 
 def _patched(launch: Launch, patch: object, plugin: str) -> Launch:
@@ -101,7 +128,3 @@ def _ray_job_config(job: Job, launch: Launch) -> str:
     metadata = {"job_name": job.id, **(job.metadata or {}), **links}
     config = {"runtime_env": launch.worker_runtime_env, "metadata": metadata}
     return msgspec.json.encode(config).decode()
-
-
-def _directory(agent: Agent, attempt_key: str) -> Path:
-    return agent.state_dir / "work" / attempt_key

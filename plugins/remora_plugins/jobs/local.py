@@ -24,6 +24,7 @@ from remora.api import (
 from remora.api.provisional import DrainState, Packages, Reservations, home_cluster
 from remora_plugins.jobs import drivers, requests
 from remora_plugins.jobs.book import Book
+from remora_plugins.jobs.keeper import Keeper
 from remora_plugins.jobs.launch import attempt_hold
 from remora_plugins.jobs.pages import read_page
 from remora_plugins.jobs.queue import Queue
@@ -31,10 +32,15 @@ from remora_plugins.jobs.run import Run
 from remora_plugins.jobs.settings import JobSettings
 
 _SETTLE_SECONDS = 3
+_REMOVAL_SECONDS = 2
+_DROPPED = "Its files were dropped, because the node's finished jobs passed keep_files_size."
 
 
 def no_such_job(id: str) -> NotFound:
-    return NotFound(f"Job {id[: requests.MAX_ID_CHARACTERS]!r} does not exist.")
+    # Scripts match on Ray's words, which have no quotes.
+    shown = id[: requests.MAX_ID_CHARACTERS]
+    shown = shown if shown.isprintable() else repr(shown)
+    return NotFound(f"Job {shown} does not exist.")
 
 
 class LocalJobs:
@@ -48,6 +54,8 @@ class LocalJobs:
         self._arriving = 0
         self._changing_finished = asyncio.Lock()
         self._taking_over = asyncio.Lock()
+        self.keeper = Keeper(agent, self._book.directories, self._drop_files)
+        self.directory = self._book.directories.of
         self.log_path = self._book.log_path
         self.handed_over = self._book.handed_over
         self.counts = self._book.counts
@@ -126,6 +134,7 @@ class LocalJobs:
                     ray_address=self._home_address(),
                     handed_from=job.owner,
                     handing_to=None,
+                    files=None,
                     # Above whatever the old owner still writes, so that our copy wins.
                     revision=job.revision + 2,
                 )
@@ -153,9 +162,15 @@ class LocalJobs:
         if job is None:
             raise no_such_job(id)
         if not job.status.final:
-            raise Conflict(f"Job {id!r} is {job.status}; stop it first, then delete it.")
+            raise Conflict(
+                f"Attempted to delete job '{id}', but it is in a non-terminal state {job.status}; "
+                "stop it first."
+            )
         if job.managed_by not in (None, managed_by):
             raise BadRequest(f"Job {id!r} belongs to {job.managed_by}; delete that instead.")
+        # The files go first, to make room on a full disk. A large tree need not be waited for.
+        removal = self._agent.spawn(self.keeper.remove_unless_in_use(job.uid))
+        await asyncio.wait([removal], timeout=_REMOVAL_SECONDS)
         await self.erase(job.uid)
 
     async def erase(self, uid: str) -> None:
@@ -170,6 +185,17 @@ class LocalJobs:
                 job, deleted=True, entrypoint="", runtime_env=None, metadata=None, message=""
             )
             await asyncio.shield(self._book.transition(job, tombstone))
+
+    async def _drop_files(self, uid: str) -> None:
+        async with self._changing_finished:
+            job = self._book.by_uid(uid)
+            if job and job.files == "kept" and not job.deleted:
+                dropped = replace(job, files="dropped", message=f"{job.message}\n{_DROPPED}")
+                await asyncio.shield(self._book.transition(job, dropped))
+
+    async def end_attempt(self, attempt_key: str) -> None:
+        await self._agent.trees.remove(attempt_key)
+        await self._book.directories.discard(attempt_key)
 
     async def refreshed(self, job: Job) -> Job:
         return await self.with_fresh_drivers(self.current(job, measured=True))

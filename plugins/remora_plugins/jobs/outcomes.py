@@ -1,6 +1,7 @@
 """How an attempt ended, and what that makes of its job."""
 
 import os
+import re
 import signal
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,13 @@ _SHIM_DIED = "JOB_SUPERVISOR_ACTOR_DIED"
 
 _TAIL_LINES = 10
 _TAIL_BYTES = 20_000
+_MISSING_FILE = re.compile(
+    r"No such file|[Cc]an(no|')t open|/[^\s/:]*: not found|No module named \w|module specification"
+)
+_EMPTY_DIRECTORY_HINT = (
+    " It ran in an empty directory: submit it with a working_dir, or start the agent with"
+    " `--job-directory ray` to run jobs where Ray does."
+)
 
 
 @dataclass(frozen=True)
@@ -53,14 +61,16 @@ def record_lost() -> Outcome:
     return failure("The job's shim was lost: its record is gone from the disk.", _SHIM_DIED)
 
 
-def of_exit(job: Job, ended: TreeExit, log: Path, *, stopping: bool) -> Outcome:
+def of_exit(job: Job, ended: TreeExit, log: Path, *, stopping: bool, no_files: bool) -> Outcome:
     status, error_type, code = JobStatus.FAILED, _SHIM_DIED, None
     match ended.cause:
         case "exited" if ended.code == 0:
             status, message, code = JobStatus.SUCCEEDED, "The job finished successfully.", 0
         case "exited":
             error_type, code = _COMMAND_ERROR, ended.code
-            message = f"The entrypoint failed with {_describe_code(code or 0)}.{_tail(log)}"
+            tail = _tail(log)
+            hint = _EMPTY_DIRECTORY_HINT if no_files and _MISSING_FILE.search(tail) else ""
+            message = f"The entrypoint failed with {_describe_code(code or 0)}.{hint}{tail}"
         case "stopped" | "shim_lost" if stopping:
             status, message = JobStatus.STOPPED, "The job was stopped."
         case "stopped":

@@ -32,11 +32,18 @@ def _seconds(*, zero: bool) -> Callable[[str], float]:
     return parse
 
 
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError("true or false")
+    return text.lower() == "true"
+
+
 _PARSERS: Mapping[str, Callable[[str], Any]] = {
     "remora/priority": _whole(-(2**31), 2**31 - 1),
     "remora/active-deadline-seconds": _seconds(zero=False),
     "remora/backoff-limit": _whole(0, 1000),
     "remora/delete-after-seconds": _seconds(zero=True),
+    "remora/keep-files": _truth,
 }
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from remora.api import (
     Job,
     JobFailure,
     JobStatus,
+    PluginError,
     RayDriver,
     RemoraError,
     Tree,
@@ -22,11 +24,13 @@ from remora.api import (
 from remora.api.provisional import Placement, Reservations, home_cluster
 from remora_plugins.jobs import drivers, launch, outcomes
 from remora_plugins.jobs.book import Book
+from remora_plugins.jobs.directories import is_empty
 from remora_plugins.jobs.handover import hand_over
 from remora_plugins.jobs.outcomes import Outcome
 from remora_plugins.jobs.queue import Queue
 from remora_plugins.jobs.record import LiveRecord
 from remora_plugins.jobs.settings import JobSettings
+from remora_plugins.jobs.shared_directory import has_working_dir
 
 # The GCS stands still while it moves a large package, and a status must not.
 _WAIT_FOR_DRIVERS_SECONDS = 0.03
@@ -42,6 +46,7 @@ class Run:
         self._ticket = queue.ticket(job.policy.priority)
         self._record = LiveRecord(book, job)
         self._log = book.log_path(job)
+        self._directories = book.directories
         self._stopping = job.stop_requested
         self._interrupt: asyncio.Timeout | None = None
         self._waiting_for: str | None = None
@@ -139,6 +144,7 @@ class Run:
 
     async def _attempt(self) -> Outcome | None:
         """Return how the attempt ended, or None if the job is to be handed over."""
+        directory = own_directory = self._directories.of(self.job)
         if self._tree is None:
             if self._cut_off == self.job.attempt:
                 return outcomes.rebooted()
@@ -150,13 +156,21 @@ class Run:
             if isinstance(ready, Placement):
                 await self._record.insist(lambda job: replace(job, handing_to=ready.agent_id))
                 return None
-            self._tree = await self._agent.trees.start(ready)
+            self._tree, directory = await self._agent.trees.start(ready), ready.directory
         if self._stopping:
             self._tree.stop()
         if self.job.status is JobStatus.PENDING:
-            await self._record_start(self._tree)
+            await self._record_start(self._tree, directory)
         ended = await self._tree.wait()
-        return outcomes.of_exit(self.job, ended, self._log, stopping=self._stopping)
+        no_files = (
+            bool(ended.code)
+            and self.job.directory == str(own_directory)
+            and not has_working_dir(self.job)
+            and is_empty(own_directory)
+        )
+        return outcomes.of_exit(
+            self.job, ended, self._log, stopping=self._stopping, no_files=no_files
+        )
 
     async def _get_ready_unless_interrupted(self) -> TreeSpec | Placement | Outcome:
         deadline = launch.deadline_of(self.job)
@@ -187,7 +201,7 @@ class Run:
         if placement.agent_id != self._agent.id:
             return placement
         self._explain("The job's environment is being prepared.")
-        return await launch.prepare(self._agent, self.job, self._log, placement.env)
+        return await launch.prepare(self._agent, self.job, self._log, self._directories, placement)
 
     async def _reserve(self) -> Placement:
         if self.job.resources is None:
@@ -207,7 +221,7 @@ class Run:
     def _explain(self, waiting_for: str) -> None:
         self._waiting_for = waiting_for
 
-    async def _record_start(self, tree: Tree) -> None:
+    async def _record_start(self, tree: Tree, directory: Path) -> None:
         session, node_id = await drivers.ask_for_place(self._agent, self.job)
         await self._record.insist(
             lambda job: replace(
@@ -215,6 +229,7 @@ class Run:
                 status=JobStatus.RUNNING,
                 message="The job is running.",
                 attempts=(*job.attempts, Attempt(number=job.attempt, start_time=tree.start_time)),
+                directory=str(directory),
                 ray_session=session,
                 ray_node_id=node_id,
             )
@@ -227,12 +242,36 @@ class Run:
         ):
             found = await drivers.ask_for_drivers(self._agent, self.job)
 
-        def concluded(job: Job) -> Job:
-            job = replace(
+        def with_news(job: Job) -> Job:
+            return replace(
                 drivers.with_drivers(job, found or []),
                 drivers_unknown=job.drivers_unknown or found is None,
                 stop_requested=job.stop_requested or self._stopping,
             )
-            return outcomes.after(job, outcome, self._settings)
 
-        await self._record.insist(concluded)
+        def concluded(job: Job) -> Job:
+            return outcomes.after(with_news(job), outcome, self._settings)
+
+        started = self.job.status is JobStatus.RUNNING
+        if started:
+            await self._tell_plugins(concluded(self.job))
+        ran = started or self._cut_off == self.job.attempt
+        kept = self._directories.close_attempt(with_news(self.job), started=ran)
+        await self._record.insist(
+            lambda job: replace(concluded(job), files="kept" if kept else None)
+        )
+
+    async def _tell_plugins(self, concluded: Job) -> None:
+        directory = Path(self.job.directory or self._directories.of(self.job))
+        for after_attempt in self._agent.implementations("after_attempt"):
+            self._explain(
+                f"The entrypoint has ended, and {after_attempt.plugin!r} is at work on it."
+            )
+            try:
+                await after_attempt(
+                    job=concluded, attempt=concluded.attempts[-1], directory=directory
+                )
+            except PluginError:
+                pass  # It is reported already.
+            except RemoraError as error:
+                after_attempt.report(f"after_attempt failed for the job {self.job.id!r}: {error}")

@@ -62,5 +62,16 @@ MIGRATIONS = [
             log_bytes = log_bytes + new.log_bytes
         WHERE status = new.status;
     END;
+    """,
     """
+    -- The directories in `work` that no attempt will use again. One is `new` until it has been
+    -- measured while nothing else used it.
+    CREATE TABLE job_directories (
+        name TEXT PRIMARY KEY,
+        state TEXT NOT NULL CHECK (state IN ('new', 'kept', 'unwanted')),
+        since INTEGER NOT NULL,
+        size INTEGER NOT NULL DEFAULT 0
+    ) WITHOUT ROWID;
+    CREATE INDEX job_directories_by_age ON job_directories (state, since, size);
+    """,
 ]

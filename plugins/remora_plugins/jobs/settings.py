@@ -11,7 +11,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
 class JobSettings(Settings, frozen=True):
-    """Zero lifts a limit: `max_running`, `max_log_size` and the three `keep_` keys."""
+    """Zero lifts a limit: `max_running`, `max_log_size` and the four `keep_` keys."""
 
     env_aliases: ClassVar[Mapping[str, str]] = {
         "stop_signal": "RAY_JOB_STOP_SIGNAL",
@@ -19,6 +19,8 @@ class JobSettings(Settings, frozen=True):
         "start_timeout": "RAY_JOB_START_TIMEOUT_SECONDS",
     }
 
+    directory: str | None = None
+    """Where jobs with no `working_dir` run: a path, or "ray" for where Ray was started."""
     stop_signal: Literal["SIGTERM", "SIGINT"] = "SIGTERM"
     stop_grace: Duration = Duration(3)
     start_timeout: Duration = Duration(900)
@@ -30,3 +32,4 @@ class JobSettings(Settings, frozen=True):
     keep_for: Duration = Duration(30 * 86400)
     keep_count: Count = 100_000
     keep_log_size: Size = Size(10 * 2**30)
+    keep_files_size: Size = Size(50 * 2**30)

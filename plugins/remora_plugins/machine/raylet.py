@@ -11,7 +11,8 @@ from typing import Literal
 
 import psutil
 
-from remora.api import RayCluster, Unavailable
+from remora.api import RayCluster, RayNode, Unavailable
+from remora.api.provisional import find_raylet
 
 Health = Literal["alive", "dead", "absent", "unknown"]
 
@@ -42,19 +43,15 @@ class Raylet:
             self._health = "unknown"
             return
         if node and node.id != self._node_id:
-            self._node_id, self._process = node.id, await asyncio.to_thread(_find, node.id)
+            self._node_id, self._process = node.id, await asyncio.to_thread(_find, node)
         self._health = "absent" if node is None else "alive" if node.alive else "dead"
         watching = self._health == "alive" and self._process
         self._ask_at = time.monotonic() + (_RECHECK_SECONDS if watching else _ASK_SECONDS)
 
 
-def _find(node_id: str) -> psutil.Process | None:
-    """None if it is in another container, or too old to have its id among its arguments."""
-    for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if process.name() == "raylet" and f"--node_id={node_id}" in process.cmdline():
-                return process
+def _find(node: RayNode) -> psutil.Process | None:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid) if (pid := find_raylet(node)) else None
     return None
 
 

@@ -8,7 +8,18 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from remora.api import Agent, Hold, Job, JobPatch, Route, Section, Settings, hookimpl, time_limit
+from remora.api import (
+    Agent,
+    Hold,
+    Job,
+    JobPatch,
+    Launch,
+    Route,
+    Section,
+    Settings,
+    hookimpl,
+    time_limit,
+)
 from remora_plugins.rayjob import records
 from remora_plugins.rayjob.settings import RayJobSettings
 
@@ -60,13 +71,14 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
     yield
 
 
-@hookimpl
-async def prepare_job(agent: Agent, job: Job) -> JobPatch | None:
+# Last, because what is reserved narrows what the job's `env_vars` say.
+@hookimpl(trylast=True)
+async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
     if not job.private_cluster:
         return None
     from remora_plugins.rayjob.service import RayJobs
 
-    return JobPatch(env=agent.require(RayJobs).variables_for(job))
+    return JobPatch(env=agent.require(RayJobs).variables_for(job, launch.env))
 
 
 @hookimpl

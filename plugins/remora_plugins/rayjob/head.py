@@ -18,7 +18,7 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
-from remora.api.provisional import remove_tree
+from remora.api.provisional import GPU_VARIABLE, Placement, listed_gpus, remove_tree
 from remora_plugins.rayjob import start_params
 from remora_plugins.rayjob.records import PrivateCluster
 from remora_plugins.rayjob.settings import RayJobSettings
@@ -91,12 +91,13 @@ class Head:
         if tree := self._agent.trees.find(self._hold.owner):
             await tree.wait()
 
-    def job_variables(self) -> dict[str, str]:
-        # Spelled out, because the default differs between versions of Ray.
-        variables = {"RAY_AUTH_MODE": "token" if self._agent.token else "disabled"}
+    def placement(self) -> Placement:
+        env: dict[str, str] = {}
         with contextlib.suppress(FileNotFoundError):
-            variables |= msgspec.json.decode(self._receipt.read_bytes(), type=dict[str, str])
-        return variables
+            env = msgspec.json.decode(self._receipt.read_bytes(), type=dict[str, str])
+        # The reservation is the first in a new cluster, and so has its first GPUs.
+        slots = range(len(listed_gpus(env.get(GPU_VARIABLE, ""))))
+        return Placement(agent_id=self._agent.id, env=env, gpu_slots=slots)
 
     def _make_directory(self) -> None:
         try:
@@ -121,11 +122,13 @@ class Head:
 
     async def _start(self, hold: Hold, *arguments: str) -> None:
         env = {k: v for k, v in self._agent.child_environment().items() if k not in _NOT_INHERITED}
+        # Spelled out, because the default differs between versions of Ray.
+        env["RAY_AUTH_MODE"] = "token" if self._agent.token else "disabled"
         await self._agent.trees.start(
             TreeSpec(
                 name=hold.owner,
                 argv=[str(self._agent.ray_python), "-u", str(_SCRIPT), *arguments],
-                env=env | self.job_variables() | {"RAY_USAGE_STATS_ENABLED": "0"},
+                env=env | {"RAY_USAGE_STATS_ENABLED": "0"},
                 directory=self._directory,
                 log=self._log_of(hold),
                 log_limit=_LOG_LIMIT,

@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from remora.api import (
     TooLarge,
     now_ms,
 )
+from remora.api.provisional import thread_count
 from remora_plugins.rayjob import records
 from remora_plugins.rayjob.controller import Controller
 from remora_plugins.rayjob.head import Head
@@ -44,11 +45,14 @@ class RayJobs:
             return record
         raise NotFound(f"The agent {self._agent.node_name!r} has no RayJob {name[:80]!r}.")
 
-    def variables_for(self, job: Job) -> dict[str, str]:
+    def variables_for(self, job: Job, env: Mapping[str, str]) -> dict[str, str]:
+        """Return what tells a job of the resources that its private cluster has reserved."""
         name = (job.managed_by or "").removeprefix(records.manager_of(""))
         record = records.read(self._agent.journal, name)
-        cluster = record.cluster if record and record.manager == job.managed_by else None
-        return Head(self._agent, cluster).job_variables() if cluster else {}
+        if not (record and record.manager == job.managed_by and record.cluster):
+            return {}
+        devices = Head(self._agent, record.cluster).placement().devices(env)
+        return devices | thread_count(env, record.manifest.work.amounts)
 
     async def apply(self, manifests: Sequence[Manifest]) -> list[Outcome]:
         """Store all of the RayJobs, or none."""

@@ -9,6 +9,7 @@ from typing import Annotated
 import msgspec
 
 from remora.api import Duration, Settings, Size
+from remora.api.provisional import GPU_VARIABLE, listed_gpus
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e14)]
 
@@ -59,11 +60,7 @@ def _gpu_ids(declared: int | None) -> list[str]:
 
 
 def _visible_gpus() -> list[str] | None:
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if listed is None:
-        return None
-    ids = (id.strip() for id in listed.split(","))
-    return [id for id in dict.fromkeys(ids) if id not in ("", "-1", "NoDevFiles")]
+    return listed_gpus(os.environ[GPU_VARIABLE]) if GPU_VARIABLE in os.environ else None
 
 
 def _cpus() -> float:

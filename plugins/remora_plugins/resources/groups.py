@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from remora.api import Agent, Bridge, Job, RayCluster, RayClusters, RayPlacementGroup, Unavailable
+from remora.api.provisional import Placement
 from remora_plugins.resources.recent import Recent
 
 HOLD_KIND = "placement_group"
@@ -68,13 +69,13 @@ class Groups:
         """With `id`, a later group of the same name is left alone."""
         await self._change("remove", name, id=id)
 
-    async def device_variables(self, name: str, bundle: dict[str, float]) -> dict[str, str]:
+    async def placement_here(self, name: str, bundle: dict[str, float]) -> Placement:
         if bundle.keys() <= {"CPU", "memory"}:
-            return {}
-        variables: dict[str, str] = await self._agent.require(Bridge).call(
-            _SCRIPT, "device_variables", timeout=_PROBE_SECONDS, name=name, bundle=bundle
+            return Placement(agent_id=self._agent.id)
+        variables, slots = await self._agent.require(Bridge).call(
+            _SCRIPT, "find_devices", timeout=_PROBE_SECONDS, name=name, bundle=bundle
         )
-        return variables
+        return Placement(agent_id=self._agent.id, env=variables, gpu_slots=slots)
 
     async def settle(self, name: str) -> None:
         """Wait for the change of a caller who has been cancelled."""

@@ -36,16 +36,16 @@ def remove(name: str, id: str | None = None) -> None:
         ray.util.remove_placement_group(group)
 
 
-def device_variables(name: str, bundle: dict[str, float]) -> dict[str, str]:
-    """Return the variables, such as CUDA_VISIBLE_DEVICES, that a task in the bundle is given."""
+def find_devices(name: str, bundle: dict[str, float]) -> tuple[dict[str, str], list[int]]:
+    """Return a task's variables in the bundle, such as CUDA_VISIBLE_DEVICES, and its GPU slots."""
     kinds = accelerators.get_all_accelerator_resource_names()
     devices = {kind: amount for kind, amount in bundle.items() if kind in kinds}
     if not devices:
-        return {}
+        return {}, []
     group = _find(name)
     if group is None:
         raise ConnectionError("Ray has lost the reservation.")
-    probe = ray.remote(max_calls=1, max_retries=0)(_read_device_variables).options(
+    probe = ray.remote(max_calls=1, max_retries=0)(_read_devices).options(
         num_cpus=0,
         num_gpus=devices.get("GPU", 0),
         resources={kind: amount for kind, amount in devices.items() if kind != "GPU"},
@@ -53,19 +53,22 @@ def device_variables(name: str, bundle: dict[str, float]) -> dict[str, str]:
     )
     task = probe.remote(list(devices))
     try:
-        return dict(ray.get(task, timeout=_PROBE_SECONDS))
+        variables, slots = ray.get(task, timeout=_PROBE_SECONDS)
     except ray.exceptions.GetTimeoutError:
         ray.cancel(task, force=True)
         raise TimeoutError("Ray started no worker to tell which devices are reserved.") from None
+    return variables, slots
 
 
-def _read_device_variables(kinds: list[str]) -> dict[str, str]:
+def _read_devices(kinds: list[str]) -> tuple[dict[str, str], list[int]]:
     managers = map(accelerators.get_accelerator_manager_for_resource, kinds)
     names = {manager.get_visible_accelerator_ids_env_var() for manager in managers}
     # A part of a host's TPU chips works only with the bounds that Ray sets beside their ids.
     if "TPU" in kinds:
         names |= {"TPU_CHIPS_PER_HOST_BOUNDS", "TPU_HOST_BOUNDS"}
-    return {name: value for name, value in os.environ.items() if name in names}
+    assigned = ray._private.worker.global_worker.core_worker.resource_ids().items()
+    slots = {slot for kind, held in assigned if kind.startswith("GPU_group_") for slot, _ in held}
+    return {name: value for name, value in os.environ.items() if name in names}, sorted(slots)
 
 
 def _find(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from remora.api import Agent, BadRequest, Hold, Job, JobFailure, Resources
-from remora.api.provisional import Placement
+from remora.api.provisional import GPU_VARIABLE, Placement, listed_gpus
 from remora_plugins.resources.amounts import (
     UNITS_IN_ONE,
     UNSCHEDULABLE,
@@ -34,6 +34,7 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
 class _Waiter(NamedTuple):
     rank: tuple[int, int]
     needs: dict[str, int]
+    usable_gpus: list[str]
     admitted: asyncio.Event
 
 
@@ -68,9 +69,14 @@ class Ledger:
                     f"{self._describe_total(wanted)}, and other jobs hold too much of that."
                 )
             await self._acquire(job, wanted)
-        gpus = self._shares[owner].gpus
-        env = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
-        return Placement(agent_id=self._agent.id, env=env)
+        gpus, ours = self._shares[owner].gpus, self._capacity.gpu_ids
+        listed = _own_gpu_list(job) or []
+        by_place = not set(listed) <= set(ours)
+        return Placement(
+            agent_id=self._agent.id,
+            env={GPU_VARIABLE: ",".join(gpus)} if gpus else {},
+            gpu_slots=[ours.index(id) for id in gpus if by_place and id in ours],
+        )
 
     def release(self, hold: Hold) -> None:
         self._take_back(hold.owner)
@@ -78,7 +84,8 @@ class Ledger:
     async def _acquire(self, job: Job, wanted: Resources) -> None:
         owner = job.attempt_key
         needs = {name: units(amount) for name, amount in wanted.amounts.items()}
-        waiter = _Waiter((-job.policy.priority, job.start_time), needs, asyncio.Event())
+        rank = -job.policy.priority, job.start_time
+        waiter = _Waiter(rank, needs, self._usable_gpus(job, wanted), asyncio.Event())
         self._waiters[owner] = waiter
         self._admit_soon()
         try:
@@ -90,6 +97,16 @@ class Ledger:
             self._take_back(owner)
             raise
 
+    def _usable_gpus(self, job: Job, wanted: Resources) -> list[str]:
+        """A job's own list names some of the node's GPUs, or else stands for the first of them."""
+        ours, listed = self._capacity.gpu_ids, _own_gpu_list(job)
+        if listed is None:
+            return ours
+        if len(listed) < wanted.amounts.get("GPU", 0):
+            problem = f"The job reserves more GPUs than the {len(listed)} in its {GPU_VARIABLE}."
+            raise JobFailure(problem, UNSCHEDULABLE)
+        return listed if set(listed) <= set(ours) else ours[: len(listed)]
+
     def _admit_soon(self) -> None:
         # Not at once, so that the jobs which a restart brings back are all ranked first.
         if not self._admission_due:
@@ -100,18 +117,18 @@ class Ledger:
         """As in Ray, a job that fits goes ahead of an earlier one that does not."""
         self._admission_due = False
         for owner, waiter in sorted(self._waiters.items(), key=lambda item: item[1].rank):
-            if share := self._find_share(waiter.needs):
+            if share := self._find_share(waiter.needs, waiter.usable_gpus):
                 self._grant(owner, share)
                 del self._waiters[owner]
                 waiter.admitted.set()
 
-    def _find_share(self, needs: dict[str, int]) -> Share | None:
+    def _find_share(self, needs: dict[str, int], usable_gpus: list[str]) -> Share | None:
         if any(self._free[name] < amount for name, amount in needs.items()):
             return None
         each = min(needs.get("GPU", 0), UNITS_IN_ONE)
         count = needs["GPU"] // each if each else 0
         # The fullest first, so that fractions share a device and leave whole ones free.
-        roomy = [id for id in self._capacity.gpu_ids if self._free_gpus[id] >= each]
+        roomy = [id for id in usable_gpus if self._free_gpus[id] >= each]
         chosen = sorted(roomy, key=self._free_gpus.__getitem__)[:count]
         if len(chosen) < count:
             return None
@@ -144,3 +161,8 @@ class Ledger:
     def _describe_total(self, wanted: Resources) -> str:
         totals = self._capacity.amounts
         return describe_amounts({name: totals.get(name, 0) for name in wanted.amounts})
+
+
+def _own_gpu_list(job: Job) -> list[str] | None:
+    text = ((job.runtime_env or {}).get("env_vars") or {}).get(GPU_VARIABLE)
+    return None if text is None or "$" in text else listed_gpus(text)

@@ -113,8 +113,7 @@ class RayReservations:
                 await self._groups.remove(name)
                 asked, changed = None, time.monotonic()
             elif node_id and node_id == survey.own_node:
-                env = await self._groups.device_variables(name, wanted.amounts)
-                return Placement(agent_id=self._agent.id, env=env)
+                return await self._groups.placement_here(name, wanted.amounts)
             elif node_id and (peer := await self._answering_peer(node_id, survey)):
                 self._note_offer(job.attempt_key, node_id)
                 return Placement(agent_id=peer)
@@ -123,8 +122,7 @@ class RayReservations:
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
     def _obstacles(self, job: Job, survey: Survey) -> dict[str, str]:
-        if job.handed_from:
-            stay = "the job has moved once and stays where it is"
+        if stay := _why_it_stays(job, survey):
             return {node.id: stay for node in survey.nodes if node.id != survey.own_node}
         lately = time.monotonic() - _REFUSAL_SECONDS
         offers = self._offers.get(job.attempt_key, {})
@@ -146,6 +144,14 @@ class RayReservations:
         asyncio.get_running_loop().call_later(_REFUSAL_SECONDS, forget)
 
 
+def _why_it_stays(job: Job, survey: Survey) -> str | None:
+    if job.handed_from:
+        return "the job has moved once and stays where it is"
+    if job.files and any(node.id == survey.own_node for node in survey.nodes):
+        return "the job stays with the files of its earlier attempts"
+    return None
+
+
 def _expecting_an_agent(job: Job, survey: Survey, obstacles: dict[str, str]) -> set[str]:
     """Return the nodes that the autoscaler may have just started for this job.
 
@@ -159,7 +165,8 @@ def _request(
     job: Job, wanted: Resources, survey: Survey, barred: set[str]
 ) -> targets.Request | None:
     if targets.has_selectors(survey.ray_version):
-        return targets.by_selector(wanted, barred, survey.own_node if job.handed_from else None)
+        only = survey.own_node if _why_it_stays(job, survey) else None
+        return targets.by_selector(wanted, barred, only)
     if wanted.labels:
         _check_selectors_exist(survey.ray_version)
     turn = int(time.monotonic() / _MARKER_TURN_SECONDS)

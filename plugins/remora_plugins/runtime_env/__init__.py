@@ -92,7 +92,7 @@ async def accept_job(agent: Agent, job: Job) -> Sequence[Hold] | None:
 @hookimpl
 @time_limit(None)
 async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
-    return await service.prepare(agent, job, launch) if job.runtime_env else None
+    return await service.prepare(agent, job, launch) if job.runtime_env or job.ray_address else None
 
 
 @hookimpl

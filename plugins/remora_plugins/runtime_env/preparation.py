@@ -31,6 +31,7 @@ class Preparation(Workplace):
         env: Mapping[str, str],
         for_workers: Mapping[str, Any],
         tell: Listener,
+        resumed: bool = False,
     ) -> None:
         super().__init__(agent.require(Commands), directory, tell)
         self._agent = agent
@@ -39,6 +40,7 @@ class Preparation(Workplace):
         self.ray_address = ray_address
         self.env = dict(env)
         self.for_workers = {name: value for name, value in for_workers.items() if value is not None}
+        self.resumed = resumed
         self.working_dir: Package | None = None
         self.delegated: dict[str, Any] = {}
 
@@ -77,5 +79,5 @@ async def _nothing(*_: object) -> None:
 
 
 def _failure(field: str, error: RemoraError) -> JobFailure:
-    message = redact_urls(f"The runtime_env's {field} could not be set up. {error}")
+    message = redact_urls(f"runtime_env setup failed: Its {field} could not be set up. {error}")
     return JobFailure(message, getattr(error, "error_type", "RUNTIME_ENV_SETUP_FAILURE"))

@@ -14,7 +14,8 @@ from remora_plugins.runtime_env.preparation import Preparation
 from remora_plugins.runtime_env.python.interpreter import Interpreter
 from remora_plugins.runtime_env.sources import Sources
 from remora_plugins.runtime_env.uploads import Uploads
-from remora_plugins.runtime_env.workers import Workers, through_launcher
+from remora_plugins.runtime_env.worker_start import for_workers
+from remora_plugins.runtime_env.workers import Workers
 
 
 @contextlib.asynccontextmanager
@@ -55,11 +56,12 @@ async def prepare(agent: Agent, job: Job, launch: Launch) -> JobPatch:
         env=launch.env,
         for_workers=launch.worker_runtime_env,
         tell=lambda text: _append(launch.log, text),
+        resumed=launch.resumed,
     )
-    await setup.set_up(job.runtime_env or {})
-    delegating = setup.delegated and job.ray_address
-    for_workers = through_launcher(agent, setup) if delegating else setup.for_workers
-    return JobPatch(env=setup.env, directory=setup.directory, worker_runtime_env=for_workers)
+    if job.runtime_env:
+        await setup.set_up(job.runtime_env)
+    runtime_env = for_workers(agent, setup, launch) if job.ray_address else setup.for_workers
+    return JobPatch(env=setup.env, directory=setup.directory, worker_runtime_env=runtime_env)
 
 
 async def give_back(agent: Agent, hold: Hold) -> None:

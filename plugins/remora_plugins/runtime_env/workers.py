@@ -1,19 +1,16 @@
 """Giving Ray's workers what minimal Ray cannot set up, through the agent of their own node.
 
-A job's workers get programs/launcher.py as their `py_executable`. It finds the agent on a local
-socket, has it set up the delegated fields, and then becomes the real worker.
+A job's workers start as programs/launcher.py. It finds the agent on a local socket, has it set up
+the delegated fields, and then becomes the real worker.
 """
 
 import asyncio
-import base64
 import contextlib
 import fcntl
 import os
-import shlex
 import socket
 import struct
 import uuid
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -21,17 +18,8 @@ import msgspec
 
 from remora.api import Agent, RemoraError
 from remora.api.provisional import home_cluster
-from remora_plugins.runtime_env.commands import PROGRAMS
 from remora_plugins.runtime_env.preparation import Preparation
 
-# The first argument is Ray's worker script, whose path shows where Ray's interpreter is.
-_FIND_PYTHON = (
-    'for python in "${1%/lib*/python*}/bin/python" "$0" python3 python; do '
-    'command -v "$python" >/dev/null && break; done; exec "$python" -c "'
-    "import base64, os, zlib; "
-    "exec(zlib.decompress(base64.b64decode(os.environ['REMORA_LAUNCHER'])))"
-    '" "$@"'
-)
 _MAX_REQUEST_BYTES = 4 * 1024 * 1024
 # The raylet kills a worker that takes a minute to start, and starts another, which carries on.
 _WAIT_FOR_SUCCESSOR_SECONDS = 10
@@ -54,30 +42,6 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     env: dict[str, str]
     insist: bool
     """No agent has claimed the worker's node, so any on this machine will do."""
-
-
-def through_launcher(agent: Agent, setup: Preparation) -> dict[str, Any]:
-    """Return the workers' runtime_env, changed to have the delegated fields set up."""
-    for_workers = setup.for_workers
-    variables = for_workers.get("env_vars", {})
-    order = Order(
-        agent_id=agent.id,
-        ray_address=setup.ray_address,
-        runtime_env={**setup.delegated, "config": for_workers.get("config")},
-        variables=list(variables),
-        py_executable=for_workers.get("py_executable"),
-    )
-    # In variables, which Ray hides from its logs, and encoded, so that Ray expands nothing.
-    ours = {
-        "REMORA_LAUNCHER": _encode((PROGRAMS / "launcher.py").read_bytes()),
-        "REMORA_LAUNCHER_ORDER": _encode(msgspec.json.encode(order)),
-    }
-    command = shlex.join(["sh", "-c", _FIND_PYTHON, str(agent.ray_python)])
-    return {**for_workers, "env_vars": variables | ours, "py_executable": command}
-
-
-def _encode(data: bytes) -> str:
-    return base64.b64encode(zlib.compress(data)).decode()
 
 
 class Workers:

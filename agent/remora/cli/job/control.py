@@ -39,6 +39,6 @@ def stop(client: Client, id: str, no_wait: bool, as_json: bool) -> None:
 @click.argument("id")
 @pass_client
 def delete(client: Client, id: str) -> None:
-    """Remove a finished job and its log."""
+    """Remove a finished job, its log and its files."""
     client.delete(id)
     print_notice(f"Job {id!r} is deleted.")

@@ -59,6 +59,8 @@ def _print_submission(job: Job) -> None:
         "Attempt": f"{job.attempt} of {limit + 1}" if limit else None,
         "Usage": job.usage and _usage(job.usage),
         "Resources": job.resources and _pairs(job.resources.amounts | job.resources.labels),
+        "Directory": job.directory if job.files == "kept" or not job.status.final else None,
+        "Files": job.files,
         "Managed by": job.managed_by,
     }
     print_fields(_fields(job, job.id, own))

@@ -21,12 +21,15 @@ from remora.api import (
     print_json,
     print_notice,
 )
+from remora.cli.job.files import DIRECTORY, download_and_tell
 from remora.cli.job.logs import write_out
 from remora.cli.job.outcome import EXIT_INTERRUPTED, exit_code, report
 from remora.client.files import read_mapping
 
 _POLICIES = ("priority", "active_deadline_seconds", "backoff_limit", "delete_after_seconds")
+_KEEP_FILES = "remora/keep-files"
 _SECONDS_TO_READ_THE_RESULT = 60
+_SECONDS_TO_DOWNLOAD = 6 * 3600
 
 
 def _json_flag(name: str, shape: Any, help: str) -> Callable[[Any], Any]:
@@ -82,8 +85,12 @@ def _bytes(text: str) -> int:
     "--delete-after",
     type=Duration.parse,
     metavar="DURATION",
-    help="Remove the job and its log this long after its end.",
+    help="Remove the job, its log and its files this long after its end.",
 )
+@click.option(
+    "--no-keep-files", is_flag=True, help="Remove the job's directory after each attempt."
+)
+@click.option("--download", type=DIRECTORY, metavar="DIR", help="At the end, copy its files here.")
 @click.option("--no-wait", is_flag=True, help="Print the job's id, and return at once.")
 @json_option
 @pass_client
@@ -94,6 +101,8 @@ def submit(
     runtime_env: Path | None,
     runtime_env_json: dict[str, Any] | None,
     metadata_json: dict[str, str] | None,
+    no_keep_files: bool,
+    download: Path | None,
     no_wait: bool,
     as_json: bool,
     **fields: Any,
@@ -113,8 +122,14 @@ def submit(
     policies = {name: fields.pop(name) for name in _POLICIES}
     # The agent would delete the job before we had its result, so we do that ourselves.
     if delete_here := policies["delete_after_seconds"] == 0 and not no_wait:
-        policies["delete_after_seconds"] = _SECONDS_TO_READ_THE_RESULT
+        policies["delete_after_seconds"] = (
+            _SECONDS_TO_DOWNLOAD if download else _SECONDS_TO_READ_THE_RESULT
+        )
     metadata = (metadata_json or {}) | _as_metadata(policies)
+    if no_keep_files:
+        metadata[_KEEP_FILES] = "false"
+    if download and (no_wait or metadata.get(_KEEP_FILES, "").strip().lower() == "false"):
+        raise click.UsageError("--download must wait for the job's end, and needs its files kept.")
 
     id = client.submit(shlex.join(entrypoint), runtime_env=environment, metadata=metadata, **fields)
     if no_wait:
@@ -122,6 +137,8 @@ def submit(
         return
     job = _see_through(client, id, show_log=not as_json)
     report(job, as_json=as_json, log_shown=True)
+    if download:
+        download_and_tell(client, id, (), download)
     if delete_here:
         client.delete(id)
     sys.exit(exit_code(job))

@@ -31,7 +31,7 @@ async def _set_up_working_dir(agent: Agent, uri: str, setup: Setup) -> None:
         return  # Ray has given the worker its own.
     if package.digest is None:
         setup.directory = package.directory
-    else:
+    elif not setup.resumed:  # A second copy would undo what the earlier attempt has changed.
         # Not hard links, through which one job's writes would reach the next.
         copy = ("cp", "-a", "--reflink=auto", f"{package.directory}/.", setup.directory)
         await setup.run(f"Copying {shown(uri)}", *copy, quiet=True)

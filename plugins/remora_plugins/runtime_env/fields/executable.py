@@ -9,7 +9,7 @@ from remora_plugins.runtime_env.fields.variables import put_first
 from remora_plugins.runtime_env.python.interpreter import UPGRADE_RAY, Interpreter
 
 # It takes itself off the PATH, because the command may well call `python` in turn.
-_SCRIPT = """#!/bin/bash
+_SCRIPT = """#!/bin/bash -p
 PATH=${{PATH/"${{0%/*}}:"/}}
 exec {command} "$@"
 """

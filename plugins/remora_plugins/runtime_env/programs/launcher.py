@@ -1,6 +1,7 @@
 """Starts a Ray worker in the environment that its node's agent sets up.
 
-This travels with the job and runs under Ray's interpreter, which may be as old as Python 3.9.
+This travels with the job and runs under Ray's interpreter, which may be as old as Python 3.8.
+Its arguments are the command that Ray would run: first as text, and then as words.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ def ask(address: str, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def set_up(order: dict[str, Any]) -> dict[str, Any]:
-    options = dict(word.partition("=")[::2] for word in sys.argv)
+    options = dict(word.partition("=")[::2] for word in sys.argv[2:])
     request = {
         "order": order,
         "node_id": options.get("--node-id") or os.environ.get("RAY_NODE_ID", ""),
@@ -81,13 +82,25 @@ def fail_tasks(problem: str) -> NoReturn:
     module = sys.modules["remora_launcher"] = types.ModuleType("remora_launcher")
     vars(module)["set_up"] = fail
     os.environ["__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"] = "remora_launcher.set_up"
-    del sys.argv[0]
+    del sys.argv[: script_position()]
     runpy.run_path(sys.argv[0], run_name="__main__")
     sys.exit(1)
 
 
+def script_position() -> int:
+    return next(n for n in range(2, len(sys.argv)) if sys.argv[n].endswith("/default_worker.py"))
+
+
+def is_rays_own(python: str) -> bool:
+    """Tell the interpreter that the raylet names from one that the job or the task has chosen."""
+    with open(f"/proc/{os.getppid()}/cmdline", errors="surrogateescape") as raylet:
+        named = raylet.read().partition("--python_worker_command=")[2]
+    return not named or named.startswith(f"{python} ")
+
+
 def main() -> None:
-    order = json.loads(zlib.decompress(base64.b64decode(os.environ["REMORA_LAUNCHER_ORDER"])))
+    order = json.loads(zlib.decompress(base64.b64decode(os.environ.pop("REMORA_LAUNCHER_ORDER"))))
+    command, program = sys.argv[1:3]
     # A task with a `pip` or `conda` of its own inherits us too, and Ray has activated that.
     active = os.environ.get("VIRTUAL_ENV", "") + os.environ.get("CONDA_PREFIX", "")
     if "/runtime_resources/" not in active:
@@ -95,10 +108,10 @@ def main() -> None:
         if "error" in reply:
             fail_tasks(reply["error"])
         os.environ.update(reply["env"])
-        if "PATH" not in reply["env"] and not order["py_executable"]:
-            os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
-    command = f'exec {order["py_executable"] or "python"} "$@"'
-    os.execvp("bash", ["bash", "-c", command, "bash", *sys.argv[1:]])
+        if "PATH" in reply["env"] and script_position() == 3 and is_rays_own(program):
+            command = command.replace(program, order["py_executable"] or "python", 1)
+    # As text, so that a `py_executable` is expanded with the variables that it has now.
+    os.execvp("bash", ["bash", "-c", f"exec {command}"])
 
 
 if __name__ == "__main__":

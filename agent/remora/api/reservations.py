@@ -1,0 +1,56 @@
+"""Reserving what an entrypoint needs, and telling it what it has."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import msgspec
+
+from remora.api.errors import JobFailure
+from remora.api.jobs import Job
+
+GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+class Placement(msgspec.Struct, frozen=True, kw_only=True):
+    """Where a job's resources are reserved, and the variables that tell it so."""
+
+    agent_id: str
+    env: Mapping[str, str] = {}
+    gpu_slots: Sequence[int] = ()
+    """The places of the reserved GPUs in the node's list, if they apply to the job's list too."""
+
+    def devices(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the variable that shows only reserved GPUs to a job that would have `env`."""
+        if (reserved := self.env.get(GPU_VARIABLE)) is None:
+            return {}
+        given = env.get(GPU_VARIABLE, reserved)
+        listed = listed_gpus(given)
+        if given != reserved and self.gpu_slots and max(self.gpu_slots) < len(listed):
+            return {GPU_VARIABLE: ",".join(listed[slot] for slot in self.gpu_slots)}
+        if not set(listed_gpus(reserved)) <= set(listed):
+            raise JobFailure(
+                f"runtime_env setup failed: The job's {GPU_VARIABLE} is {given[:80]!r}, which has "
+                f"no place for the reserved GPU {reserved}; list them all, or leave it out."
+            )
+        return {GPU_VARIABLE: reserved}
+
+
+def listed_gpus(text: str) -> list[str]:
+    ids = (id.strip() for id in text.split(","))
+    return [id for id in dict.fromkeys(ids) if id not in ("", "-1", "NoDevFiles")]
+
+
+def thread_count(env: Mapping[str, str], amounts: Mapping[str, float]) -> dict[str, str]:
+    """Return what Ray sets to keep numeric libraries within the reserved CPUs."""
+    return {"OMP_NUM_THREADS": env.get("OMP_NUM_THREADS", str(max(int(amounts.get("CPU", 0)), 1)))}
+
+
+class Reservations(Protocol):
+    async def reserve(self, job: Job, explain: Callable[[str], None]) -> Placement:
+        """Wait until `job.resources` are reserved, telling `explain` what the job waits for.
+
+        The reservation is a hold owned by `job.attempt_key`. It moves with the job if that is
+        handed over. This is called again after a restart and on the new owner, and must then
+        find the same reservation. A job that has `handed_from` set must stay on this agent, and
+        one with `files` should. The caller cancels this at a stop and at the start timeout.
+        """

@@ -1,0 +1,128 @@
+"""Copying a job's files into a local directory. Nothing that an agent lists leads outside it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posixpath
+import secrets
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+from urllib.parse import unquote
+
+from remora.api import Conflict, JobFile, RemoraError
+from remora.client.outages import Outages
+
+if TYPE_CHECKING:
+    from remora.client import Client
+
+_PROBLEMS_NAMED = 5
+
+
+class Download:
+    def __init__(self, client: Client, outages: Outages, id: str, route: str, to: Path) -> None:
+        self._client = client
+        self._outages = outages
+        self._id = id
+        self._route = route
+        self._to = to
+
+    def run(self, paths: Sequence[str]) -> list[Path]:
+        """One file that cannot be copied does not cost the others."""
+        files = (file for path in paths or [""] for file in self._client.files(self._id, path))
+        listed = {_path_of(file): file for file in files}
+        try:
+            self._to.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Conflict(f"Cannot download to {self._to}: {error.strerror}.") from None
+        copies, problems = [], []
+        for path, file in listed.items():
+            try:
+                if self._copy(path, file):
+                    copies.append(self._to / path)
+            except OSError as error:
+                problems.append(f"{file.path!r}: {error.strerror or error}.")
+            except RemoraError as error:
+                if error.code == "no_such_file":
+                    self._client.notify(f"Skipped {file.path!r}, which is no longer there.")
+                elif error.code == "unreadable":
+                    problems.append(str(error))
+                else:
+                    raise
+        if problems:
+            summary = f"Could not download {len(problems)} of {len(listed)} files to {self._to}:"
+            raise RemoraError("\n".join([summary, *problems[:_PROBLEMS_NAMED]]))
+        return copies
+
+    def _copy(self, path: str, file: JobFile) -> bool:
+        if file.type == "mount" or (file.type == "link" and not _stays_inside(path, file.target)):
+            self._client.notify(f"Skipped the {file.type} {file.path!r}, which leads outside.")
+            return False
+        if {"", ".", ".."} & set(path.split("/")) or "\0" in path:
+            raise OSError("The path leads outside")
+        copy = self._to / path
+        self._make_directory(copy if file.type == "directory" else copy.parent)
+        if file.type == "link":
+            with _replacing(copy) as draft:
+                draft.symlink_to(file.target or "")
+        elif file.type == "file" and not _is_up_to_date(copy, file):
+            with _replacing(copy) as draft:
+                draft.touch(0o777 if file.executable else 0o666, exist_ok=False)
+                with draft.open("wb") as output:
+                    self._fetch(path, output)
+                os.utime(draft, ns=((file.modified_time or 0) * 1_000_000,) * 2)
+        return True
+
+    def _make_directory(self, directory: Path) -> None:
+        step = self._to
+        for name in directory.relative_to(self._to).parts:
+            step /= name
+            if step.is_symlink():
+                raise OSError(f"{step} is a link, which a download does not follow")
+            step.mkdir(exist_ok=True)
+
+    def _fetch(self, path: str, output: BinaryIO) -> None:
+        route, version = f"{self._route}/{self._client.quote(path)}", ""
+        while True:
+            with self._outages.riding():
+                have = output.tell()
+                headers = {"Range": f"bytes={have}-", "If-Range": version} if have else {}
+                with self._client.stream("GET", route, headers=headers) as reply:
+                    version = reply.headers.get("ETag", "")
+                    if "Content-Range" not in reply.headers:
+                        output.truncate(output.seek(0))
+                    for chunk in reply:
+                        self._outages.over()
+                        output.write(chunk)
+                return
+
+
+def _path_of(file: JobFile) -> str:
+    return unquote(file.encoded_path, errors="surrogateescape") if file.encoded_path else file.path
+
+
+def _stays_inside(link: str, target: str | None) -> bool:
+    """Only a target in normal form can be judged by its text: `a/..` depends on what `a` is."""
+    if not target or "\0" in target or target != posixpath.normpath(target):
+        return False
+    end = posixpath.normpath(posixpath.join(posixpath.dirname(link), target))
+    return not posixpath.isabs(end) and end.partition("/")[0] != ".."
+
+
+def _is_up_to_date(copy: Path, file: JobFile) -> bool:
+    if copy.is_symlink() or not copy.is_file():
+        return False
+    found = copy.stat()
+    return (found.st_size, found.st_mtime_ns / 1_000_000) == (file.size_bytes, file.modified_time)
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """What is there stays until its successor is whole."""
+    draft = path.with_name(f".remora-{secrets.token_hex(6)}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,13 @@
+"""The files in a job's own directory, over HTTP."""
+
+from collections.abc import Iterable
+
+from remora.api import Route, hookimpl
+from remora_plugins.files.endpoints import table
+
+REMORA_API = 1
+
+
+@hookimpl
+def routes() -> Iterable[Route]:
+    return table

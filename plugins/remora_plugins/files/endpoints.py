@@ -1,0 +1,91 @@
+"""The two routes, which any agent answers for any job."""
+
+import asyncio
+import itertools
+from pathlib import Path
+from urllib.parse import unquote
+
+import msgspec
+from aiohttp import web
+
+from remora.api import (
+    Agent,
+    Cluster,
+    Job,
+    JobFiles,
+    Jobs,
+    NotFound,
+    Routes,
+    read_query,
+    time_limit,
+)
+from remora_plugins.files import inside
+from remora_plugins.files.sending import send_file
+
+table = Routes()
+
+_FILES = "/remora/v1/jobs/{id}/files"
+_ONE_FILE = _FILES + r"/{path:[\s\S]+}"
+_BATCH = 500
+
+
+class FilesQuery(msgspec.Struct, forbid_unknown_fields=True):
+    path: str = ""
+
+
+class FilesGone(NotFound):
+    status = 410
+    code = "files_gone"
+
+
+@table.get(_FILES, query=FilesQuery, reply=JobFiles)
+@time_limit(None)
+async def list_files(agent: Agent, request: web.Request) -> web.StreamResponse:
+    """Everything in a job's directory, or at `path` in it, by name."""
+    path = inside.checked_path(read_query(request, FilesQuery).path)
+    job = await agent.require(Jobs).resolve(request.match_info["id"])
+    if job.owner != agent.id:
+        return await agent.require(Cluster).forward_job(request, job)
+    files = inside.list_files(_directory(agent, job), path)
+
+    def next_batch() -> bytes:
+        return msgspec.json.encode(list(itertools.islice(files, _BATCH)))[1:-1]
+
+    first = await asyncio.to_thread(next_batch)
+    headers = {"Content-Type": "application/json", "X-Content-Type-Options": "nosniff"}
+    response = web.StreamResponse(headers=headers)
+    await response.prepare(request)
+    await response.write(b'{"files":[' + first)
+    while batch := await asyncio.to_thread(next_batch):
+        await response.write(b"," + batch)
+    await response.write_eof(b"]}")
+    return response
+
+
+@table.add("HEAD", _ONE_FILE)
+@table.get(_ONE_FILE)
+@time_limit(None)
+async def read_file(agent: Agent, request: web.Request) -> web.StreamResponse:
+    """One of a job's files, or a `Range` of it."""
+    # Not from `match_info`, which cannot hold a name that is not UTF-8.
+    encoded = request.rel_url.raw_path.split("/", _ONE_FILE.count("/"))[-1]
+    path = inside.checked_path(unquote(encoded, errors="surrogateescape"))
+    job = await agent.require(Jobs).resolve(request.match_info["id"])
+    if job.owner != agent.id:
+        return await agent.require(Cluster).forward_job(request, job)
+    with await asyncio.to_thread(inside.open_file, _directory(agent, job), path) as file:
+        return await send_file(request, file, path.name)
+
+
+def _directory(agent: Agent, job: Job) -> Path:
+    own = agent.require(Jobs).directory(job)
+    if job.files == "dropped":
+        raise FilesGone(f"The files of job {job.id!r} were dropped to stay within keep_files_size.")
+    if job.directory and not (Path(job.directory).parent == own.parent or own.exists()):
+        raise NotFound(
+            f"The directory of job {job.id!r} is {job.directory} on {job.node!r}, which is not its "
+            "own, and so is not served."
+        )
+    if job.status.final and not job.policy.keep_files:
+        raise FilesGone(f"The files of job {job.id!r} are gone, as remora/keep-files=false asks.")
+    return own

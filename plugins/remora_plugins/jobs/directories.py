@@ -1,0 +1,84 @@
+"""Each job's own directory, from its first attempt until it is handed to the keeper."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from remora.api import Agent, Job, Statement, now_ms
+from remora.api.provisional import remove_tree
+
+_NOTE = """
+    INSERT INTO job_directories (name, state, since) VALUES (?1, ?2, ?3)
+    ON CONFLICT (name) DO UPDATE SET state = ?2 WHERE ?2 = 'unwanted'
+"""
+
+
+class Directories:
+    """A directory is named by its job's uid, or by its attempt's key if it goes with that."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self.root = agent.state_dir / "work"
+        self.root.mkdir(exist_ok=True)
+        self.noted = asyncio.Event()
+
+    def of(self, job: Job) -> Path:
+        # In format 1, every attempt had its own, and one of those may still be running.
+        attempts_own = self.root / job.attempt_key
+        return (
+            self.root / job.uid
+            if job.policy.keep_files and not attempts_own.exists()
+            else attempts_own
+        )
+
+    async def make_ready(self, job: Job) -> bool:
+        """Return whether the directory has the files of an earlier attempt."""
+        directory = self.of(job)
+        if job.files and _is_directory(directory) and not is_empty(directory):
+            return True
+        if os.path.lexists(directory):  # An earlier preparation was cut short, or has failed.
+            await remove_tree(self._agent, directory)
+        self.of(job).mkdir(parents=True, exist_ok=True)
+        return False
+
+    def close_attempt(self, job: Job, *, started: bool) -> bool:
+        """Return whether the job has a directory to keep."""
+        directory = self.of(job)
+        with contextlib.suppress(OSError):
+            if not may_have_left_actors(job):
+                directory.rmdir()  # Only an empty one goes.
+                return False
+        if not (job.policy.keep_files and (started or job.files) and _is_directory(directory)):
+            return False
+        with contextlib.suppress(OSError):
+            directory.rename(self.root / job.uid)
+        return True
+
+    def note(self, job: Job, *, live: bool) -> list[Statement]:
+        """For the transaction that records a job which is final, or is no longer this agent's."""
+        if not (job.files or os.path.lexists(self.root / job.uid)):
+            return []
+        state = "new" if live and job.files == "kept" else "unwanted"
+        return [(_NOTE, [job.uid, state, job.end_time or now_ms()])]
+
+    async def discard(self, attempt_key: str) -> None:
+        if os.path.lexists(self.root / attempt_key):
+            await self._agent.journal.write((_NOTE, [attempt_key, "unwanted", now_ms()]))
+            self.noted.set()
+
+
+def may_have_left_actors(job: Job) -> bool:
+    return bool(job.drivers or job.drivers_unknown)
+
+
+def is_empty(directory: Path) -> bool:
+    try:
+        with os.scandir(directory) as entries:
+            return next(entries, None) is None
+    except OSError:
+        return False
+
+
+def _is_directory(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
