@@ -1,4 +1,6 @@
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +11,7 @@ pytest_plugins = ["remora.testing"]
 # Jobs would inherit a developer's own, and tests look at what a job gets.
 os.environ.pop("PYTHONPATH", None)
 
-_QUICK_DIRECTORIES = ("snapshot", "cli", "jobs", "host", "logs")
+_QUICK_DIRECTORIES = ("snapshot", "cli", "files", "jobs", "host", "logs")
 
 
 def pytest_collection_modifyitems(items):
@@ -32,3 +34,18 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"In CI, a skipped test is a failure: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    """A directory for jobs to bind-mount. What they leave mounted is taken off afterwards."""
+    directory = tmp_path / "dataset"
+    directory.mkdir()
+    (directory / "precious").write_text("data")
+    if subprocess.run(["mount", "--bind", directory, directory]).returncode:
+        pytest.skip("mounting is not allowed here")
+    yield directory
+    places = [line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines()]
+    for place in reversed(places):
+        if place.startswith(f"{tmp_path}/"):
+            subprocess.run(["umount", "--lazy", place], check=True)

@@ -67,13 +67,6 @@ async def test_python_is_the_ray_python_and_our_settings_stay_ours(start_agent):
     assert json.loads(seen["RAY_JOB_CONFIG_JSON_ENV_VAR"])["metadata"]["job_submission_id"] == "é 1"
 
 
-async def test_each_job_has_its_own_directory_which_goes_with_it(agent):
-    await agent.run("mkdir -p a/b && touch a/b/c && chmod 500 a/b a")
-    await agent.run("mkdir -p " + "deep/" * 1200)
-    assert await agent.run("ls -A") == ""
-    await eventually(lambda: not any((agent.state_dir / "work").iterdir()))
-
-
 async def test_stop_ends_double_forked_children_and_leaves_no_zombie(agent):
     id = await agent.submit("(setsid sleep 999 &); echo ready; sleep 999")
     await wait_for_output(agent, id, "ready")

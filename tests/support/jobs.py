@@ -47,3 +47,16 @@ async def frames_of(agent, id):
     assert socket.close_code == 1000
     assert all(message.type is aiohttp.WSMsgType.TEXT for message in messages)
     return [message.data for message in messages]
+
+
+async def directory_of(agent, id):
+    return agent.state_dir / "work" / (await record(agent, id))["uid"]
+
+
+async def files_of(agent, id, **query):
+    listing = await agent.get(f"/remora/v1/jobs/{id}/files", params=query)
+    return {file.pop("path"): file for file in listing["files"]}
+
+
+async def no_directory_is_left(agent):
+    await eventually(lambda: not any((agent.state_dir / "work").iterdir()))
