@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-import pathspec
-
 from remora.api import BadRequest
+from remora.client.ignore_rules import IgnoreRules
 
 _CHUNK_BYTES = 1024 * 1024
+
+# Each list of rules, with the name in the archive of the directory that it belongs to.
+_Rules = list[tuple[str, IgnoreRules]]
 
 
 @dataclass(frozen=True)
@@ -24,54 +26,41 @@ class Member:
     path: Path
 
 
-class _Rules:
-    """One list of patterns. As in Ray, and unlike git, a `!` undoes nothing of another list."""
-
-    def __init__(self, patterns: Sequence[str], prefix: str, source: object) -> None:
-        try:
-            self._spec = pathspec.GitIgnoreSpec.from_lines(patterns)
-        except ValueError as error:
-            raise BadRequest(f"{source} has a bad pattern: {error}.") from None
-        self._prefix = prefix
-        self._has_exceptions = any(pattern.include is False for pattern in self._spec.patterns)
-
-    def exclude(self, name: str, *, directory: bool) -> bool:
-        relative = name.removeprefix(self._prefix)
-        # With no exception to look for, an ignored tree need not be walked at all.
-        whole_tree = directory and not self._has_exceptions
-        return self._spec.match_file(f"{relative}/" if whole_tree else relative)
-
-
 def members(root: Path, excludes: Sequence[str], prefix: str = "") -> list[Member]:
     """Return what to pack of a directory, in a fixed order, each name behind `prefix`."""
-    return list(_walk(root, prefix, [_Rules(excludes, prefix, "excludes")], frozenset()))
+    return list(_walk(root, prefix, [(prefix, IgnoreRules(excludes, "excludes"))], frozenset()))
 
 
-def _walk(
-    directory: Path, prefix: str, rules: list[_Rules], above: frozenset[Path]
-) -> Iterator[Member]:
+def _walk(directory: Path, prefix: str, rules: _Rules, above: frozenset[Path]) -> Iterator[Member]:
     real = directory.resolve()
     if real in above:
         return  # Links are followed, and this one leads back up.
-    rules = [*rules, *_rules_in(directory, prefix)]
+    own = list(_rules_in(directory))
+    # Ray tests a directory against its own rules too, as ".". At the top that would leave nothing.
+    if above and any(each.exclude(".") for each in own):
+        return
+    rules = [*rules, *((prefix, each) for each in own)]
     paths = sorted(directory.iterdir())
     if prefix and not paths:
         yield Member(prefix, directory)
     for path in paths:
-        name, is_directory = prefix + path.name, os.path.isdir(path)
-        if any(each.exclude(name, directory=is_directory) for each in rules):
+        name = prefix + path.name
+        if any(each.exclude(name.removeprefix(base)) for base, each in rules):
             continue
-        if is_directory:
+        if not os.path.isdir(path):
+            if path.is_file():
+                yield Member(name, path)
+        elif not any(each.exclude_all_in(name.removeprefix(base)) for base, each in rules):
             yield from _walk(path, f"{name}/", rules, above | {real})
-        elif path.is_file():
-            yield Member(name, path)
+        elif os.access(path, os.R_OK) and not os.listdir(path):
+            yield Member(f"{name}/", path)  # `name/` does not match the directory itself.
 
 
-def _rules_in(directory: Path, prefix: str) -> Iterator[_Rules]:
+def _rules_in(directory: Path) -> Iterator[IgnoreRules]:
     use_git = os.environ.get("RAY_RUNTIME_ENV_IGNORE_GITIGNORE") != "1"
     for name in (".gitignore", ".rayignore") if use_git else (".rayignore",):
         if (file := directory / name).is_file():
-            yield _Rules(file.read_text("utf-8-sig", "surrogateescape").split("\n"), prefix, file)
+            yield IgnoreRules(file.read_text("utf-8-sig", "surrogateescape").split("\n"), file)
 
 
 def digest(chosen: Sequence[Member]) -> str:
