@@ -22,6 +22,7 @@ class WebServer:
 
     def __init__(self):
         self.files = {}
+        self.redirects = {}
         self.faults = []
         self.requests = []
         self.downloads = collections.Counter()
@@ -41,6 +42,8 @@ class WebServer:
         self.requests.append(request)
         await self.gate.wait()
         name = request.path[1:]
+        if name in self.redirects:
+            return web.Response(status=302, headers={"Location": self.redirects[name]})
         fault = self.faults.pop(0) if self.faults else None
         if isinstance(fault, int) or name not in self.files:
             return web.Response(status=fault or 404)

@@ -65,6 +65,8 @@ async def test_https_needs_a_trusted_certificate(start_agent, server, aiohttp_se
 
     trusting = await start_agent(env={"SSL_CERT_FILE": str(authority.ca)})
     assert await trusting.run("cat a", runtime_env=env) == "here"
+    as_in_ray = await start_agent(env={"REQUESTS_CA_BUNDLE": f"../{authority.ca.name}"})
+    assert await as_in_ray.run("cat a", runtime_env=env) == "here"
     wary = await start_agent(config="[runtime_env]\ndownload_tries = 1")
     assert "certificate verify failed" in await failure(wary, env)
 
@@ -85,14 +87,15 @@ async def test_stopping_a_job_ends_its_download_and_not_the_next_jobs(agent, ser
 
 
 @pytest.fixture
-async def s3(tmp_path):
+async def s3(tmp_path, request):
     """rclone's S3 server. Gives its one bucket's directory, and a client's variables."""
     require_isolation()
     rclone, port = ray_bin("minimal").parents[1] / "rclone/bin/rclone", free_port()
     if not rclone.exists():
         pytest.skip("tests/install-rays needs micromamba to install rclone")
     (tmp_path / "s3/bucket").mkdir(parents=True)
-    options = [f"--addr=127.0.0.1:{port}", "--auth-key=test-id,test-key", "--dir-cache-time=0"]
+    keys = getattr(request, "param", ["--auth-key=test-id,test-key"])
+    options = [f"--addr=127.0.0.1:{port}", "--dir-cache-time=0", *keys]
     process = subprocess.Popen([rclone, "serve", "s3", "--config=", *options, tmp_path / "s3"])
 
     def listening():
@@ -127,3 +130,19 @@ async def test_s3_works_with_the_jobs_credentials_and_outside_the_agent(agent, s
     wrong = {**env, "env_vars": {**variables, "AWS_SECRET_ACCESS_KEY": "wrong"}}
     assert "s3://bucket/project.zip failed" in await failure(agent, wrong)
     assert psutil.Process(agent.pid).memory_info().rss < 80 * 2**20
+
+
+@pytest.mark.parametrize("s3", [[]], ids=["no keys"], indirect=True)
+async def test_a_public_s3_object_needs_no_credentials(start_agent, s3, server):
+    bucket, variables = s3
+    (bucket / "project.zip").write_bytes(zip_of({"project/a": "public"}))
+    no_keys = dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
+    agent = await start_agent(env=variables | no_keys)
+
+    env = {"working_dir": "s3://bucket/project.zip"}
+    assert await agent.run("cat a", runtime_env=env) == "public"
+
+    server.faults = [403] * 9
+    private = {**env, "env_vars": {"AWS_ENDPOINT_URL": server.url}}
+    assert "no AWS credentials were found" in await failure(agent, private)
+    assert not any("Authorization" in request.headers for request in server.requests)

@@ -7,7 +7,7 @@ import json
 import shutil
 import sys
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from remora.api import (
@@ -34,7 +34,7 @@ _FSSPEC_SCHEMES = (
     *("s3", "s3a", "gs", "az", "azure", "abfs", "abfss", "oci", "oss", "hf"),
     *("ftp", "sftp", "smb", "hdfs", "webhdfs"),
 )
-_WORTH_RETRYING = (408, 425, 429)
+_PATH_VARIABLES = ("CURL_CA_BUNDLE", "NETRC", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE")
 
 
 def built_in() -> Iterator[UriScheme]:
@@ -106,38 +106,13 @@ async def _accept_http(agent: Agent, uri: str, job: Job) -> None:
 
 
 async def _fetch_http(agent: Agent, download: Download) -> Fetched:
-    import aiohttp
-    import yarl
-
     if download.version == "{}":
         return Fetched()  # The server has no way to say that it changed, so it counts as fixed.
-    patience, name = agent.settings(RuntimeEnvSettings).download_timeout, shown(download.uri)
-    # Sent as it was written, because quoting it again would break a signed URL.
-    url = yarl.URL(download.uri, encoded=download.uri.isascii() and " " not in download.uri)
-    headers = {"Accept-Encoding": "identity", **json.loads(download.version or "{}")}
-    timeout = aiohttp.ClientTimeout(connect=patience, sock_read=patience)
-    try:
-        async with (
-            aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
-            session.get(url, headers=headers) as reply,
-        ):
-            if reply.status == 304 and download.version:
-                return Fetched()
-            if reply.status != 200:
-                answer = f"the server answered {reply.status} {reply.reason}."
-                if reply.status >= 500 or reply.status in _WORTH_RETRYING:
-                    raise Unavailable(answer)
-                raise JobFailure(f"{name} could not be fetched: {answer}")
-            files.check_size(reply.content_length or 0, download.max_bytes, name)
-            content = reply.content.iter_any()
-            await files.write_stream(content, download.target, download.max_bytes, name)
-    except TimeoutError:
-        raise Unavailable(f"the server was silent for {patience:g} s.") from None
-    except aiohttp.ClientError as error:
-        raise Unavailable(f"{shown(str(error)).rstrip('.') or type(error).__name__}.") from None
-    conditions = {"If-None-Match": "ETag", "If-Modified-Since": "Last-Modified"}
-    known = {ask: reply.headers[told] for ask, told in conditions.items() if told in reply.headers}
-    return Fetched(version=json.dumps(known))
+    # As in Ray, the node's variables choose the proxy, certificates and token, and not the job's.
+    env = agent.child_environment()
+    # The program runs in another directory than ours.
+    paths = {name: str(Path(env[name]).absolute()) for name in _PATH_VARIABLES if env.get(name)}
+    return await _fetch_in_process(agent, download, [PROGRAMS / "http_fetch.py"], env | paths)
 
 
 async def _accept_for_fsspec(agent: Agent, uri: str, job: Job) -> None:
@@ -147,6 +122,14 @@ async def _accept_for_fsspec(agent: Agent, uri: str, job: Job) -> None:
 
 
 async def _fetch_with_fsspec(agent: Agent, download: Download) -> Fetched:
+    # With -E, because the job's PYTHONPATH is meant for another interpreter.
+    arguments = ("-E", PROGRAMS / "fsspec_fetch.py")
+    return await _fetch_in_process(agent, download, arguments, download.setup.env)
+
+
+async def _fetch_in_process(
+    agent: Agent, download: Download, arguments: Sequence[str | Path], env: Mapping[str, str]
+) -> Fetched:
     request = {
         "uri": download.uri,
         "target": str(download.target),
@@ -155,8 +138,8 @@ async def _fetch_with_fsspec(agent: Agent, download: Download) -> Fetched:
         "patience": float(agent.settings(RuntimeEnvSettings).download_timeout),
     }
     # In a variable, because every user of the machine can read a command line.
-    env = download.setup.env | {"REMORA_DOWNLOAD": json.dumps(request)}
-    command = (sys.executable, "-E", "-P", PROGRAMS / "fsspec_fetch.py")
+    env = {**env, "REMORA_DOWNLOAD": json.dumps(request)}
+    command = (sys.executable, "-P", *arguments)
     what = f"Fetching {shown(download.uri)}"
     output = await download.setup.run(what, *command, env=env, quiet=True)
     result = json.loads(output.splitlines()[-1])

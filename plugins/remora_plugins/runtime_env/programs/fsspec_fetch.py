@@ -26,6 +26,22 @@ def give_up_unless(progress: threading.Event, patience: float) -> None:
     finish(try_again=f"the server was silent for {patience:g} s.")
 
 
+def look_up(fsspec: Any, url: str) -> tuple[Any, str, dict[str, Any]]:
+    """Return the file system, the path in it, and what it says of that path."""
+    system, path = fsspec.core.url_to_fs(url)
+    no_credentials: Any = ()
+    if url.startswith(("s3://", "s3a://")):
+        no_credentials = importlib.import_module("botocore.exceptions").NoCredentialsError
+    try:
+        return system, path, system.info(path)
+    except no_credentials:
+        system, path = fsspec.core.url_to_fs(url, anon=True)  # The object may be public.
+    try:
+        return system, path, system.info(path)
+    except PermissionError:
+        sys.exit("no AWS credentials were found, and it is not a public object.")
+
+
 def fetch(uri: str, target: str, version: str | None, max_bytes: int, patience: float) -> str:
     fsspec: Any = importlib.import_module("fsspec")
     scheme, _, rest = uri.partition("://")
@@ -34,8 +50,7 @@ def fetch(uri: str, target: str, version: str | None, max_bytes: int, patience: 
     progress = threading.Event()
     threading.Thread(target=give_up_unless, args=(progress, patience), daemon=True).start()
 
-    system, path = fsspec.core.url_to_fs(f"{scheme}://{rest}")
-    found = system.info(path)
+    system, path, found = look_up(fsspec, f"{scheme}://{rest}")
     if found["type"] == "directory":
         sys.exit("it is a directory, not an archive.")
     if (found.get("size") or 0) > max_bytes:
