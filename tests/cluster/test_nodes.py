@@ -109,7 +109,8 @@ async def test_a_forgotten_agents_jobs_fail_until_it_returns(pair, redis, tmp_pa
     assert await listed(b) == [("done", "SUCCEEDED"), ("running", "FAILED")]
     assert [j["id"] for j in (await b.get("/remora/v1/jobs?status=FAILED"))["jobs"]] == ["running"]
     assert await b.stop("running") is False
-    assert (await b.request("GET", "/api/jobs/running/logs")).status == 410
+    lost = await b.request("GET", "/api/jobs/running/logs")
+    assert (lost.status, "The log and files of 'running'" in lost.text) == (410, True)
     assert (await b.request("DELETE", "/api/jobs/done")).json() == {"deleted": True}
     assert (await b.request("GET", "/api/jobs/done")).status == 404
 

@@ -1,5 +1,6 @@
 """The wheel, the sdist, a git URL and the .deb, each used outside the checkout."""
 
+import configparser
 import os
 import platform
 import subprocess
@@ -8,8 +9,14 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 import remora
+from support.commands import in_background, variables
+from support.fleet import start_fleet
+from support.packages import zip_of
+from support.plugins import assert_the_rest_serves
+from support.redis import Redis
 from support.wheels import (
     PROJECT,
     PYTHONS,
@@ -61,6 +68,31 @@ async def test_an_install_runs_a_job_and_takes_at_most_30_mb(
     assert f"\nExecStart={environment.bin}/remora agent " in unit
 
 
+async def test_the_lowest_declared_versions_work(wheel, start_agent, aiohttp_server, tmp_path):
+    setup = configparser.ConfigParser()
+    setup.read(PROJECT / "setup.cfg")
+    environment = Environment(tmp_path / "venv", "3.12")
+    environment.install(wheel, *setup["options"]["install_requires"].replace(">=", "==").split())
+    (tmp_path / "code.zip").write_bytes(zip_of({"a": "downloaded"}))
+    site = web.Application()
+    site.router.add_static("/", tmp_path)
+    url = (await aiohttp_server(site)).make_url("/code.zip")
+    (tmp_path / "env.yaml").write_text(f"working_dir: {url}")
+
+    with Redis() as redis:
+        a, b = await start_fleet(redis, start_agent, "ab", python=environment.python)
+        command = [environment.bin / "remora", "job", "submit", "--submission-id", "old"]
+        command += ["--runtime-env", tmp_path / "env.yaml", "--", "cat", "a"]
+        async with in_background(command, variables(a)) as submit:
+            assert await submit.wait() == 0, await submit.stderr.read()
+
+        assert await b.logs("old") == "downloaded"
+        assert (await b.request("GET", "/metrics")).status == 200
+        assert len((await b.get("/remora/v1/snapshot"))["nodes"]) == 2
+        await assert_the_rest_serves(b)
+    assert "Traceback" not in a.output + b.output
+
+
 def test_the_wheel_adds_two_import_names_and_no_more(wheel):
     top_level = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     metadata = f"remora_agent-{remora.__version__}.dist-info"
@@ -85,8 +117,8 @@ def test_the_sdist_builds_the_same_wheel(wheel, tmp_path):
 async def test_the_deb_holds_all_but_python_and_says_what_it_is_tied_to(
     wheel, start_agent, tmp_path
 ):
-    variables = offline_variables() | {"PIP": str(Path(sys.executable).with_name("pip"))}
-    subprocess.run([PROJECT / "packaging/build-deb", wheel, tmp_path], env=variables, check=True)
+    env = offline_variables() | {"PIP": str(Path(sys.executable).with_name("pip"))}
+    subprocess.run([PROJECT / "packaging/build-deb", wheel, tmp_path], env=env, check=True)
     [package] = tmp_path.glob("*.deb")
     root = tmp_path / "root"
     run_offline("dpkg-deb", "--extract", package, root)

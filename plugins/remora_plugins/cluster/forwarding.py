@@ -1,6 +1,7 @@
 """Having a peer answer a request, so that the caller cannot tell, even when it goes wrong."""
 
 import asyncio
+import contextlib
 from urllib.parse import quote
 
 import aiohttp
@@ -16,9 +17,15 @@ Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 _VIA_HEADER = "X-Remora-Via"
 # The second hop is for a job that is handed over while a request for it is on its way.
 _MOST_HOPS = 2
-_PASSED_ON = ("Accept", "Content-Type", "If-None-Match", "Last-Event-ID", "Range")
+_PASSED_ON = (
+    *("Accept", "Content-Type", "Last-Event-ID", "Range"),
+    *("If-Match", "If-Modified-Since", "If-None-Match", "If-Range", "If-Unmodified-Since"),
+)
 _LARGEST_WHOLE_CHUNK_BYTES = 64 * 1024
 _NOT_PASSED_BACK = ("Connection", "Date", "Keep-Alive", "Server", "Set-Cookie", "Transfer-Encoding")
+_PING_SECONDS = 5
+# A suspended caller must still be able to answer our pings when it resumes.
+_CLOSE_SECONDS = 24 * 3600
 
 
 class Forwarder:
@@ -69,7 +76,8 @@ class Forwarder:
                 passed_back.popall(name, None)
             response = web.StreamResponse(status=reply.status, headers=passed_back)
             await response.prepare(request)
-            while chunk := await _next_chunk(reply, node):
+            # Asked for the chunks of an answer that has no body, aiohttp gives empty ones for ever.
+            while not reply.content.at_eof() and (chunk := await _next_chunk(reply, node)):
                 await response.write(chunk)
         await response.write_eof()
         return response
@@ -78,15 +86,13 @@ class Forwarder:
         self, request: web.Request, node: Node, url: URL, headers: dict[str, str]
     ) -> web.StreamResponse:
         async with await self._connect(node, url, headers) as peer:
-            caller = web.WebSocketResponse(compress=False)
+            caller = web.WebSocketResponse(timeout=_CLOSE_SECONDS, compress=False)
             await caller.prepare(request)
-            down = asyncio.create_task(_pump(peer, caller))
-            await first_of(down, asyncio.create_task(_pump(caller, peer)))
-            if not down.cancelled():
-                # Ray's client takes any close frame for the end of the job, so we invent none.
-                if (code := down.result()) is None:
-                    raise _broke_off(node)
-                await caller.close(code=code)
+            pinging = asyncio.create_task(_keep_pinging(caller))
+            try:
+                await _pump_both_ways(peer, caller, node)
+            finally:
+                pinging.cancel()
         return caller
 
     async def _connect(
@@ -118,6 +124,24 @@ async def _next_chunk(reply: aiohttp.ClientResponse, node: Node) -> bytes:
     except aiohttp.ClientError:
         raise _broke_off(node) from None
     return chunk
+
+
+async def _keep_pinging(caller: web.WebSocketResponse) -> None:
+    """The peer's pings end here, and a proxy in front of us drops an idle connection."""
+    with contextlib.suppress(ConnectionError):
+        while True:
+            await asyncio.sleep(_PING_SECONDS)
+            await caller.ping()
+
+
+async def _pump_both_ways(peer: Socket, caller: Socket, node: Node) -> None:
+    down = asyncio.create_task(_pump(peer, caller))
+    await first_of(down, asyncio.create_task(_pump(caller, peer)))
+    if not down.cancelled():
+        # Ray's client takes any close frame for the end of the job, so we invent none.
+        if (code := down.result()) is None:
+            raise _broke_off(node)
+        await caller.close(code=code)
 
 
 async def _pump(source: Socket, target: Socket) -> int | None:

@@ -94,7 +94,7 @@ class SharedCluster:
             if request.method == "DELETE":
                 await self._ids.delete_for_dead_owner(job)
                 return web.json_response({"deleted": True})
-            raise Gone(f"{death} The log of {job.id!r} was kept only there.") from None
+            raise Gone(f"{death} The log and files of {job.id!r} were kept only there.") from None
 
     async def relay_log(self, job: Job, socket: web.WebSocketResponse) -> None:
         await self._forwarder.relay_log(job, await self._reach(job.owner), socket)

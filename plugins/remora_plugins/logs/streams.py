@@ -24,7 +24,15 @@ from remora.api import (
 table = Routes()
 
 OFFSET_HEADER = "X-Remora-Log-Offset"
-_RAW_HEADERS = {"Content-Type": "application/octet-stream", "X-Content-Type-Options": "nosniff"}
+_RAW_HEADERS = {
+    "Content-Type": "application/octet-stream",
+    "X-Content-Type-Options": "nosniff",
+    "X-Accel-Buffering": "no",  # Or nginx would hold a follower's lines back.
+}
+_PING_SECONDS = 5
+# A suspended follower answers our pings when it resumes. If we had hung up by then, that would
+# fail, and it would lose the end of the log.
+_CLOSE_SECONDS = 24 * 3600
 
 Position = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -64,21 +72,15 @@ async def follow_log(agent: Agent, request: web.Request) -> web.StreamResponse:
     job = await agent.require(Jobs).resolve(request.match_info["id"])
     if job.owner != agent.id:
         return await agent.require(Cluster).forward_job(request, job)
-    socket = web.WebSocketResponse(compress=False, max_msg_size=4096)
+    socket = web.WebSocketResponse(timeout=_CLOSE_SECONDS, compress=False, max_msg_size=4096)
     if not socket.can_prepare(request):
         raise BadRequest("This route is a websocket; for plain HTTP, leave off /tail.")
     await socket.prepare(request)
-    sending = asyncio.create_task(_send_log(agent, job, socket))
-    listening = asyncio.create_task(_answer_pings(socket))
+    pinging = asyncio.create_task(_keep_pinging(socket))
     try:
-        await asyncio.wait([sending, listening], return_when=asyncio.FIRST_COMPLETED)
+        await _serve_follower(agent, job, socket)
     finally:
-        sending.cancel()
-        listening.cancel()
-    await asyncio.wait([sending, listening])
-    if not sending.cancelled():
-        sending.result()
-        await socket.close()
+        pinging.cancel()
     return socket
 
 
@@ -107,6 +109,20 @@ async def raw_log(agent: Agent, request: web.Request) -> web.StreamResponse:
     return response
 
 
+async def _serve_follower(agent: Agent, job: Job, socket: web.WebSocketResponse) -> None:
+    sending = asyncio.create_task(_send_log(agent, job, socket))
+    listening = asyncio.create_task(_answer_pings(socket))
+    try:
+        await asyncio.wait([sending, listening], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        sending.cancel()
+        listening.cancel()
+    await asyncio.wait([sending, listening])
+    if not sending.cancelled():
+        sending.result()
+        await socket.close()
+
+
 async def _send_log(agent: Agent, job: Job, socket: web.WebSocketResponse) -> None:
     logs = agent.require(Logs)
     async with contextlib.aclosing(logs.as_text(logs.read_job(job, follow=True))) as pieces:
@@ -115,6 +131,14 @@ async def _send_log(agent: Agent, job: Job, socket: web.WebSocketResponse) -> No
     if moved := _new_owner(agent, job):
         # Ray's client cannot resume, so it stays connected to us and we follow for it.
         await agent.require(Cluster).relay_log(moved, socket)
+
+
+async def _keep_pinging(socket: web.WebSocketResponse) -> None:
+    """A proxy drops an idle connection. aiohttp's `heartbeat` would drop a slow follower."""
+    with contextlib.suppress(ConnectionError):
+        while True:
+            await asyncio.sleep(_PING_SECONDS)
+            await socket.ping()
 
 
 async def _answer_pings(socket: web.WebSocketResponse) -> None:
