@@ -218,3 +218,16 @@ def test_the_interpreter_and_the_token_are_held_against_a_real_cluster(node, min
 
     node.token = "not-the-clusters"
     assert_finds(node, *joined, minimal_ray.python, store="own token or password")
+
+
+@pytest.mark.parametrize(
+    ("environment", "said"),
+    [
+        ("minimal", "own `pip` needs virtualenv and pip installed beside it"),
+        ("minimal-virtualenv", "own `pip` works too"),
+    ],
+)
+def test_what_a_drivers_own_pip_needs_is_said_and_is_no_fault(node, environment, said):
+    done = run_doctor(node, "--json", "--ray-python", ray_bin(environment) / "python")
+    finding = json.loads(done.stdout)["ray"]
+    assert (finding["verdict"], said in finding["detail"]) == ("ok", True), finding

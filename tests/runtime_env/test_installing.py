@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import shlex
 import sys
+import venv
 from importlib.metadata import version
 
 import pytest
@@ -101,23 +103,6 @@ async def test_a_version_of_the_installer_is_installed_and_used(agent, tmp_path)
     assert "uv==999" in await failure(agent, {"uv": uv})
 
 
-async def test_uv_installs_from_the_index_that_pip_is_set_to(agent, server, tmp_path):
-    name, content = wheel_of("tool", "print('private')")
-    server.add("simple/tool/", f'<a href="{server.add(name, content)}">{name}</a>'.encode())
-    index = server.url.replace("://", "://user:secret@")
-    (tmp_path / "pip.conf").write_text(f"[global]\nindex-url = {index}/simple\n")
-    variables = {
-        "PIP_CONFIG_FILE": str(tmp_path / "pip.conf"),
-        "PIP_NO_INDEX": "0",
-        "UV_OFFLINE": "0",
-    }
-
-    log = await agent.run(IMPORT, runtime_env={"pip": ["tool"], "env_vars": variables})
-
-    assert log.endswith(" + tool==1.0\nprivate\n")
-    assert server.requests[0].headers["User-Agent"].startswith("uv/")
-
-
 async def test_the_cache_follows_the_content_of_what_is_installed(agent, tmp_path):
     async def run(requirement, source, code):
         name, content = wheel_of("tool", source)
@@ -160,9 +145,9 @@ async def test_a_wheel_in_py_modules_gets_its_dependencies(agent, tmp_path):
 async def test_a_failed_install_gives_the_installers_last_lines(agent, server):
     url = f"{server.url.replace('://', '://user:secret@')}/absent-1-py3-none-any.whl?key=secret"
 
-    message = await failure(agent, {"pip": [f"absent @ {url}"], "env_vars": {"UV_OFFLINE": "0"}})
+    message = await failure(agent, {"pip": [f"absent @ {url}"]})
 
-    assert "pip install failed" in message
+    assert "could not be set up. pip install failed" in message
     assert "404" in message
     [job] = await agent.get("/api/jobs/")
     log = await agent.logs(job["submission_id"])
@@ -215,7 +200,7 @@ async def test_an_install_is_shown_live_and_ends_with_its_last_waiter(agent, tmp
         id = await agent.submit(IMPORT, runtime_env=env)
 
         async def shows_the_build():
-            return "Building tool" in await agent.logs(id)
+            return "Preparing metadata" in await agent.logs(id)
 
         await eventually(shows_the_build)
         return id
@@ -271,6 +256,35 @@ async def test_conda_is_activated_by_name_or_by_path(agent):
     for conda in ("science", str(prefix)):
         assert await agent.run(show, runtime_env={"conda": conda}) == f"conda state {prefix}\n"
     assert "no conda environment 'absent'" in await failure(agent, {"conda": "absent"})
+
+
+async def test_activating_changes_only_what_the_scripts_change(agent):
+    prefix = conda_environment(agent.directory / "it's $here", sys.executable)
+    (prefix / "etc/conda/activate.d/a.sh").write_text("unset GONE; set -- lost; cd /")
+    given = {"script": "train.py", "GONE": "still here"}
+    show = "import os; print(*map(os.getenv, ['script', 'GONE', 'ACTIVATED']))"
+
+    log = await agent.run(
+        shlex.join([sys.executable, "-c", show]),
+        runtime_env={"conda": str(prefix), "env_vars": given},
+    )
+
+    assert log == f"train.py None {prefix}\n"
+
+
+async def test_a_command_of_the_base_gets_every_variable_and_argument(start_agent, tmp_path):
+    venv.create(tmp_path / "base", symlinks=True)
+    [packages] = (tmp_path / "base").glob("lib/*/site-packages")
+    (packages / "show.py").write_text(
+        "import os, sys, tool\ndef main(): print(os.getenv('a.b'), sys.argv[1:])"
+    )
+    (packages / "show-1.dist-info").mkdir()
+    (packages / "show-1.dist-info/METADATA").write_text("Name: show\nVersion: 1\n")
+    (packages / "show-1.dist-info/entry_points.txt").write_text("[console_scripts]\nshow=show:main")
+    agent = await start_agent("--ray-python", str(tmp_path / "base/bin/python"))
+    env = {"pip": [str(write_wheel(tmp_path, "tool"))]}
+
+    assert await last_line(agent, "env a.b=kept show '' '$x *'", env) == "kept ['', '$x *']"
 
 
 async def test_py_executable_is_the_jobs_python_if_it_is_an_interpreter(agent):

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support.packages import project_of
+
 PROJECT = Path(__file__).parents[2]
 PYTHONS = ("3.11", "3.12", "3.13")
 
@@ -68,6 +70,29 @@ def project_wheel(tmp_path_factory):
             source = copy_project(tmp_path_factory.mktemp("wheel") / "source")
             run_offline(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", built, source)
     return next(built.glob("*.whl"))
+
+
+def editable_from_git(directory, name):
+    """Return the requirement for a new repository, whose module is imported from pip's clone."""
+    backend = f"""
+import os, zipfile
+
+def build_editable(directory, *_, **__):
+    wheel, info = "{name}-1-py3-none-any.whl", "{name}-1.dist-info"
+    with zipfile.ZipFile(os.path.join(directory, wheel), "w") as files:
+        files.writestr("{name}.pth", os.getcwd())
+        files.writestr(info + "/METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1")
+        files.writestr(info + "/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+        files.writestr(info + "/RECORD", "")
+    return wheel
+"""
+    files = project_of(name) | {"backend.py": backend, f"{name}.py": "print('from git')"}
+    (repository := directory / "repo").mkdir()
+    for file, text in files.items():
+        (repository / file).write_text(text)
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@b commit -qm first"
+    subprocess.run(commit, shell=True, check=True, cwd=repository)
+    return f"-e git+file://{repository}#egg={name}"
 
 
 class Environment:

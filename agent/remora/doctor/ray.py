@@ -9,8 +9,9 @@ from remora.doctor.store import ClusterFacts
 from remora.host.environment import find_ray_python
 
 # From its metadata, because importing Ray takes seconds.
-_PRINT_VERSION = (
-    "import importlib.metadata as m;"
+_PRINT_FACTS = (
+    "import importlib.metadata as m, importlib.util as u;"
+    "print('lacks', *[name for name in ('virtualenv', 'pip') if not u.find_spec(name)]);"
     "print('ray', *[d.version for d in m.distributions(name='ray')][:1])"
 )
 _ANSWER_SECONDS = 30
@@ -24,7 +25,7 @@ def check_ray_python(settings: AgentSettings, cluster: ClusterFacts | None) -> F
         return problem(error, _CHOOSE)
     try:
         printed = subprocess.check_output(
-            [python, "-B", "-c", _PRINT_VERSION],
+            [python, "-B", "-c", _PRINT_FACTS],
             cwd="/",
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -32,6 +33,7 @@ def check_ray_python(settings: AgentSettings, cluster: ClusterFacts | None) -> F
             timeout=_ANSWER_SECONDS,
         )
         version = printed.splitlines()[-1].split("ray")[1].strip()
+        lacking = printed.splitlines()[-2].split("lacks")[1].split()
     except (OSError, subprocess.SubprocessError, IndexError):
         return problem(f"{python} does not run as Python 3.", _CHOOSE)
 
@@ -41,7 +43,16 @@ def check_ray_python(settings: AgentSettings, cluster: ClusterFacts | None) -> F
         return ok(f"{python} has no Ray, which only jobs that import it need.")
     if cluster and cluster.ray_version != version:
         return problem(f"{python} has Ray {version}, the cluster {cluster.ray_version}.", _CHOOSE)
-    return (cluster and _node_fault(cluster)) or ok(f"{python} has Ray {version}.")
+    found = f"{python} has Ray {version}. {_own_pip(lacking)}"
+    return (cluster and _node_fault(cluster)) or ok(found)
+
+
+def _own_pip(lacking: list[str]) -> str:
+    """Not a fault: a job's `pip` is the agent's work, and many clusters use no other."""
+    subject = "A driver's or a task's own `pip`"
+    if lacking:
+        return f"{subject} needs {' and '.join(lacking)} installed beside it; a job's does not."
+    return f"{subject} works too, with the virtualenv and pip beside it."
 
 
 def _node_fault(cluster: ClusterFacts) -> Finding | None:

@@ -1,59 +1,133 @@
-"""`conda`: an environment that the node already has, by name or by path."""
+"""`conda`: an environment that the node has, by name or by path, or a description of one."""
 
+import asyncio
 import json
 import os
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from remora.api import Agent, BadRequest, Job, JobFailure, RuntimeEnvField, Setup
 from remora_plugins.runtime_env.fields.dependencies import check_alone
 from remora_plugins.runtime_env.fields.variables import put_first
-from remora_plugins.runtime_env.python.interpreter import Interpreter
+from remora_plugins.runtime_env.python import conda_description
+from remora_plugins.runtime_env.python.environments import Wanted, environment
+from remora_plugins.runtime_env.python.interpreter import MATCH_LEVEL, UPGRADE_RAY, Interpreter
 
-_ACTIVATE = 'for script; do . "$script"; done; env -0 >"$0"'
-_THE_HELPERS_OWN = ("_", "PWD", "OLDPWD", "SHLVL", "REMORA_TREE")
+_THE_SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
 
 
 async def _accept(agent: Agent, conda: str | dict[str, Any], job: Job) -> None:
     check_alone(job)
-    if conda and (isinstance(conda, dict) or conda.endswith((".yml", ".yaml")) or "\0" in conda):
-        raise BadRequest(
-            "The runtime_env's conda must be the name or path of an environment that the nodes "
-            "have; create it there, or use pip or uv."
-        )
+    if isinstance(conda, dict):
+        conda_description.checked(conda, "The runtime_env's conda")
+    elif "\0" in conda:
+        raise BadRequest("The runtime_env's conda contains a NUL character.")
 
 
-async def _set_up(agent: Agent, conda: str, setup: Setup) -> None:
+async def _set_up(agent: Agent, conda: str | dict[str, Any], setup: Setup) -> None:
     setup.for_workers.pop("conda", None)
     if not conda:
         return
-    prefix = next((p for p in _candidates(conda, setup.env) if (p / "conda-meta").is_dir()), None)
+    if isinstance(conda, dict) or conda.endswith((".yml", ".yaml")):
+        await _set_up_described(agent, await _description(conda, setup), setup)
+        return
+    # mamba lists those that we built among the user's, and the cache may remove them at any time.
+    ours = agent.state_dir / "cache"
+    places = (path for path in _candidates(conda, setup.env) if not path.is_relative_to(ours))
+    prefix = next((path for path in places if (path / "conda-meta").is_dir()), None)
     if prefix is None:
         raise JobFailure(f"The node {agent.node_name} has no conda environment {conda[:200]!r}.")
+    await _activate(prefix, conda, {}, setup)
+    await _give_to_workers(agent, conda, setup)
+
+
+async def _description(conda: str | dict[str, Any], setup: Setup) -> conda_description.Description:
+    subject, data = "The description", conda
+    if isinstance(conda, str):
+        subject, path = f"The file {conda[:200]}", Path(conda)
+        if not path.is_absolute():
+            if setup.working_dir is None:
+                raise JobFailure(
+                    f"It names the file {conda[:200]}, but the job has no working_dir."
+                )
+            path = setup.working_dir.directory / path
+        data = await asyncio.to_thread(conda_description.read_yaml, path, subject)
+    description = conda_description.checked(data, subject)
+    assert isinstance(data, dict)
+    if unknown := conda_description.unknown_keys(data):
+        setup.say(f"{subject} has keys that conda ignores: {', '.join(unknown)[:200]}.")
+    return description
+
+
+async def _set_up_described(
+    agent: Agent, description: conda_description.Description, setup: Setup
+) -> None:
+    built = await environment(agent, Wanted("pip", description.pip_lines, []), setup, description)
+    # The channels' Python is seldom the cluster's to the last digit, which Ray asks for by default.
+    setup.env.setdefault(MATCH_LEVEL, "minor")
+    await _activate(built.directory, str(built.directory), description.env, setup)
+    # By value, because the other nodes need not have the file.
+    # An empty description would mean no environment, so it always has one key.
+    portable = {"dependencies": [], **msgspec.to_builtins(description)}
+    if await _give_to_workers(agent, portable, setup) and built.uses_working_dir:
+        setup.delegate("working_dir", setup.for_workers["working_dir"])
+
+
+async def _give_to_workers(agent: Agent, conda: str | dict[str, Any], setup: Setup) -> bool:
+    """Return whether each node's agent will set it up."""
+    if not (setup.job and setup.ray_address):
+        return False
+    if not (await agent.require(Interpreter).base(setup)).ray_lacks_py_executable():
+        setup.for_workers["conda"] = None
+        setup.delegate("conda", conda)
+        return True
+    setup.for_workers["conda"] = conda
+    if isinstance(conda, dict):
+        setup.say(
+            "This Ray is too old to be given the job's conda environment, so for remote tasks it "
+            f"builds another, with conda and a download of itself. To avoid that, {UPGRADE_RAY}."
+        )
+    return False
+
+
+async def _activate(prefix: Path, name: str, variables: dict[str, str], setup: Setup) -> None:
     # Done here and not by conda, which takes a second and need not be on the agent's PATH.
     put_first(setup, "PATH", prefix / "bin")
-    setup.env |= {"CONDA_PREFIX": str(prefix), "CONDA_DEFAULT_ENV": conda}
+    setup.env |= {"CONDA_PREFIX": str(prefix), "CONDA_DEFAULT_ENV": name}
     if (state := prefix / "conda-meta" / "state").is_file():
         setup.env |= json.loads(state.read_bytes()).get("env_vars", {})
+    setup.env |= variables
     if scripts := sorted(prefix.glob("etc/conda/activate.d/*.sh")):
         await _run_activation(scripts, setup)
-    if setup.job and setup.ray_address:
-        if (await agent.require(Interpreter).base(setup)).ray_lacks_py_executable():
-            setup.for_workers["conda"] = conda
-        else:
-            setup.for_workers["conda"] = None
-            setup.delegate("conda", conda)
 
 
 async def _run_activation(scripts: list[Path], setup: Setup) -> None:
-    with tempfile.NamedTemporaryFile() as result:
-        command = ("bash", "-c", _ACTIVATE, result.name, *map(str, scripts))
-        await setup.run("Activating it", *command, env=setup.env)
-        pairs = [os.fsdecode(pair).partition("=") for pair in result.read().split(b"\0") if pair]
-    setup.env |= {name: value for name, _, value in pairs if name not in _THE_HELPERS_OWN}
+    """Take over what the scripts change, and nothing that a shell changes by starting."""
+    with tempfile.NamedTemporaryFile() as first, tempfile.NamedTemporaryFile() as last:
+        # No loop, whose variable might be one of the job's.
+        lines = [
+            f"/usr/bin/env -0 >{shlex.quote(first.name)}",
+            *(shlex.join([".", str(script)]) for script in scripts),
+            f"/usr/bin/env -0 >{shlex.quote(last.name)}",
+        ]
+        await setup.run("Activating it", "/bin/bash", "-pc", "\n".join(lines), env=setup.env)
+        before, after = _variables(first.read()), _variables(last.read())
+    if not after:
+        return  # A script has ended the shell.
+    for name in before.keys() - after.keys():
+        setup.env.pop(name, None)
+    setup.env.update(after.items() - before.items())
+
+
+def _variables(listing: bytes) -> dict[str, str]:
+    pairs = (os.fsdecode(pair).partition("=") for pair in listing.split(b"\0") if pair)
+    return {name: value for name, _, value in pairs if name not in _THE_SHELLS_OWN}
 
 
 def _candidates(name: str, env: Mapping[str, str]) -> Iterator[Path]:

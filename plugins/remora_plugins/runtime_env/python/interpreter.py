@@ -12,10 +12,13 @@ from remora_plugins.runtime_env.commands import PROGRAMS
 
 LAYER = PROGRAMS / "layer.py"
 UPGRADE_RAY = "install Ray 2.47 or newer on every node"
+MATCH_LEVEL = "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL"
 
 
 class Base(msgspec.Struct, frozen=True):
     version: str
+    release: tuple[int, ...]
+    prefix: str
     sites: list[str]
 
     def has(self, path: str) -> bool:
@@ -33,6 +36,11 @@ class Base(msgspec.Struct, frozen=True):
         return self.has("ray/_private") and not self.has(
             "ray/_private/runtime_env/py_executable.py"
         )
+
+    def ray_accepts_other_patch(self) -> bool:
+        """Whether `MATCH_LEVEL` lets Python 3.11.9 join a cluster of 3.11.2, if there is a Ray."""
+        checks = (Path(site, "ray/_private/utils.py") for site in self.sites)
+        return all(MATCH_LEVEL.encode() in path.read_bytes() for path in checks if path.is_file())
 
 
 class Interpreter:

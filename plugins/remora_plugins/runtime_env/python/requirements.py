@@ -4,6 +4,7 @@ import codecs
 import functools
 import os
 import re
+import shlex
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,16 +12,21 @@ from pathlib import Path
 from remora.api import JobFailure
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.fields.variables import REFERENCE, expand
+from remora_plugins.runtime_env.python.pip_settings import home
 
 WORKING_DIR = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
+ARCHIVES = (".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
-_INCLUDES = ("-r", "--requirement", "-c", "--constraint", "--override")
+_REQUIREMENTS = ("-r", "--requirement")
+_CONSTRAINTS = ("-c", "--constraint")
+_INCLUDES = (*_REQUIREMENTS, *_CONSTRAINTS, "--override")
 _FIND_LINKS = ("-f", "--find-links")
 _EDITABLE = ("-e", "--editable")
 _OPTION = re.compile(r"(--[\w-]+|-\w)[=\s]*(.*)", re.DOTALL)
+_BEFORE_OPTION = re.compile(r"\s+(?=--[a-z]|-[rcfi]\s)")
+_REFERENCE_IN_FILE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _COMMENT = re.compile(r"(^|\s)#.*")
 _AFTER_LOCATION = re.compile(r";|\s--|#|\[[\w\s,.-]*\](?=$|[\s;])")
-_ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _NOT_SOURCE = re.compile(r"\.git|\.venv|__pycache__|.*\.egg-info")
 _MAX_FILE_BYTES = 16 * 2**20
 
@@ -41,8 +47,22 @@ def logical_lines(texts: Iterable[str]) -> list[str]:
     return [line.strip() for line in joined.split("\n") if line.strip()]
 
 
+def project_name(requirement: str) -> str:
+    return re.sub(r"[-_.]+", "_", re.split(r"[^\w.-]", requirement)[0]).lower()
+
+
 class Requirements:
     """Blocks while it reads. Relative paths start at `root`, the working directory, if any."""
+
+    lines: list[str]
+    """The given lines, fit for a file in another directory."""
+    as_arguments: dict[str, list[str]]
+    """Those of `lines` that are an option with a path."""
+    packages: list[str]
+    """Every requirement, with those of included files."""
+    constraints: list[str]
+    other_options: list[tuple[str, str]]
+    """Every option that was met, except the includes that `packages` and `constraints` cover."""
 
     def __init__(
         self,
@@ -53,19 +73,21 @@ class Requirements:
     ) -> None:
         self.root = root
         self.env = {**env, WORKING_DIR: str(root)} if root else dict(env)
-        self.lines: list[str] = []
-        self.arguments: list[str] = []
-        self.options_in_files: set[str] = set()
+        self.lines, self.as_arguments = [], {}
+        self.packages, self.constraints, self.other_options = [], [], []
         self.uses_root = False
         self.builds_in_root = False
         self._inputs: list[object] = [lines, options]
-        self._seen: set[Path] = set()
-        for line in map(self._expand, lines):
-            # In a file of ours, a relative path would count from that file.
-            if moved := self._note(line, root):
-                self.arguments += moved
-            else:
-                self.lines.append(line)
+        self._seen: set[tuple[Path, bool]] = set()
+        for line in lines:
+            parts = []
+            for part in map(self._expand, _parts(line)):
+                # In a file of ours, a relative path would count from that file.
+                located = self._note(part, root)
+                parts.append(shlex.join(located) if located else part)
+                if located:
+                    self.as_arguments[parts[-1]] = located
+            self.lines.append(" ".join(parts))
         self.options = [self._expand(option) for option in options]
         for word, following in zip(self.options, [*self.options[1:], ""], strict=False):
             if word.startswith(_INCLUDES + _FIND_LINKS + _EDITABLE):
@@ -73,9 +95,10 @@ class Requirements:
                     word if "=" in word or following[:1] == "-" else f"{word} {following}", root
                 )
 
-    def note_links(self, locations: Iterable[str]) -> None:
-        for location in locations:
-            self._note(f"--find-links {location}", self.root)
+    def note(self, option: str, values: Iterable[str]) -> None:
+        """Add an option that the installer gets from its settings."""
+        for value in values:
+            self._note(f"{option} {value}", self.root)
 
     def digest(self) -> str:
         """The same for two working directories that differ only in files that are not installed."""
@@ -91,25 +114,34 @@ class Requirements:
                 self.uses_root = True
         return expand(text, self.env)
 
-    def _note(self, line: str, beside: Path | None) -> list[str] | None:
+    def _note(self, line: str, beside: Path | None, constrains: bool = False) -> list[str] | None:
         """Add what a line refers to. Return it as arguments, if it is an option with a path."""
         option, value = match.groups() if (match := _OPTION.fullmatch(line)) else ("", line)
-        if option:
-            self.options_in_files.add(option)
-        if option in _INCLUDES + _FIND_LINKS:
-            path = self._path(value.strip("'\""), beside)
-            if path and option in _FIND_LINKS and not path.exists():
-                path = self._path(value, self.root)
-            if path is None:
-                return None
-            self._include(path) if option in _INCLUDES else self._add(path, links=True)
-            return [option, str(path)]
-        if option in ("", *_EDITABLE):
+        path = None
+        if option in _FIND_LINKS:
+            path = self._note_links(value.strip("'\""), beside)
+        elif option in _INCLUDES and (path := self._path(value.strip("'\""), beside)):
+            self._include(path, option in _CONSTRAINTS)
+        elif option in ("", *_EDITABLE):
             location = _AFTER_LOCATION.split(re.sub(r"^[\w.\[\], -]+@\s*", "", value))[0].strip()
-            is_path = "/" in location or location[:1] == "." or location.endswith(_ARCHIVES)
-            if is_path and (path := self._path(location, self.root)):
-                self._add(path, links=False)
-        return None
+            is_path = "/" in location or location[:1] == "." or location.endswith(ARCHIVES)
+            if is_path and (project := self._path(location, self.root)):
+                self._add(project, links=False)
+        if not option:
+            (self.constraints if constrains else self.packages).append(line)
+        elif not (path and option in _REQUIREMENTS + _CONSTRAINTS):
+            self.other_options.append((option, str(path or value)))
+        return [option, str(path)] if path else None
+
+    def _note_links(self, location: str, beside: Path | None) -> Path | None:
+        if location.startswith("~/"):
+            location = home(self.env) + location[1:]
+        path = self._path(location, beside)
+        if path and not path.exists():
+            path = self._path(location, self.root)
+        if path:
+            self._add(path, links=True)
+        return path
 
     def _path(self, location: str, beside: Path | None) -> Path | None:
         if location.startswith("file:"):
@@ -123,18 +155,17 @@ class Requirements:
     def _in_root(self, path: Path) -> bool:
         return self.root is not None and path.is_relative_to(self.root)
 
-    def _include(self, path: Path) -> None:
-        if path in self._seen:
+    def _include(self, path: Path, constrains: bool) -> None:
+        if (path, constrains) in self._seen:
             return
-        self._seen.add(path)
+        self._seen.add((path, constrains))
         if self.root and self._in_root(path) and not path.exists():
             raise JobFailure(f"The working_dir has no file {path.relative_to(self.root)}.")
-        text = read_text(path)
-        if re.search(r"\\\r?\n(?!\s*--hash)", text):
-            self.options_in_files.add("\\")
-        self._inputs.append(lines := logical_lines([text]))
-        for line in lines:
-            self._note(self._expand(line), path.parent)
+        self._inputs.append(lines := logical_lines([read_text(path)]))
+        for part in (part for line in lines for part in _parts(line)):
+            # Here the installer expands variables, and it knows only one form.
+            expanded = _REFERENCE_IN_FILE.sub(lambda name: self._expand(name[0]) or name[0], part)
+            self._note(expanded, path.parent, constrains)
 
     def _add(self, path: Path, *, links: bool) -> None:
         if path.is_file():
@@ -149,6 +180,11 @@ class Requirements:
                 version = files.file_version(file)
                 content = _content(file, version) if inside or not links else version
                 self._inputs.append((os.fsencode(file.relative_to(path)), content))
+
+
+def _parts(line: str) -> list[str]:
+    """A line may have several options, such as `--no-index --find-links wheels`."""
+    return _BEFORE_OPTION.split(line) if line.startswith("-") else [line]
 
 
 def _sources(project: Path) -> Iterator[Path]:
