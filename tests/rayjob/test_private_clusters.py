@@ -18,6 +18,7 @@ print("REPORT", json.dumps({
     "total": ray.cluster_resources(),
     "free": ray.available_resources(),
     "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+    "threads": os.environ.get("OMP_NUM_THREADS"),
 }))
 """
 
@@ -62,6 +63,7 @@ async def test_a_job_runs_on_its_own_cluster_which_goes_after_the_ttl_and_a_cras
     assert [report["total"][name] for name in names] == [3, 2, 2]
     assert [report["free"][name] for name in names] == [1, 1, 1.5]
     assert report["gpus"] in ("0", "1")
+    assert report["threads"] == "2"
     assert not rayjobs.processes(status)
     assert not list(rayjobs.temp_dir.iterdir())
     assert await rayjobs.cli(*apply) == "rayjob/train unchanged\n"

@@ -21,4 +21,9 @@ async def test_old_ray_passes_over_a_node_without_an_agent_and_hands_over(start_
 
         await head.wait_until(id, "SUCCEEDED")
         assert await head.logs(id) == "0,1\n"
+        listed = {"env_vars": {"CUDA_VISIBLE_DEVICES": "4,6"}}
+        one = await head.run(
+            "echo $CUDA_VISIBLE_DEVICES", entrypoint_num_gpus=1, runtime_env=listed
+        )
+        assert one in ("4\n", "6\n")
         await eventually(lambda: nothing_is_reserved(ray))

@@ -73,6 +73,13 @@ async def test_fractions_share_a_gpu_and_leave_the_other_whole(node):
     assert [await gpus_of(node, id) for id in ids] == ["[0]", "[0]", "[1]"]
 
 
+async def test_a_reservation_takes_its_share_of_the_gpus_that_the_job_lists(node):
+    env = {"env_vars": {"CUDA_VISIBLE_DEVICES": "4,6"}}
+    ids = [await running(node, entrypoint_num_gpus=1, runtime_env=env) for _ in range(2)]
+
+    assert [await gpus_of(node, id) for id in ids] == ["[4]", "[6]"]
+
+
 async def test_a_fraction_is_never_pieced_together_from_two_gpus(node):
     await running(node, entrypoint_num_gpus=0.6)
     await running(node, entrypoint_num_gpus=0.6)

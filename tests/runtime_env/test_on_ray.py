@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from remora.testing import eventually
+from support.drivers import NODES, driver, entrypoint, seen
 from support.packages import (
     cached,
     conda_environment,
@@ -20,39 +21,12 @@ from support.plugins import write_plugins
 from support.processes import until_exists
 from support.ray import TOKEN, Ray, ray_bin, run_in
 
-NODES = ("head", "second")
-DRIVER = """
-import json, os, sys, ray
-
-def look():
-{look}
-
-ray.init({arguments})
-remote = ray.remote(num_cpus=0)(look)
-tasks = [remote.options(resources={{node: 1}} if node else None).remote() for node in {nodes}]
-print("\\nSEEN", json.dumps([look(), *ray.get(tasks)]))
-"""
 SUBMIT_ELSEWHERE = """
     @table.post("/on/{address}")
     async def submit(agent, request):
         body, address = await read_body(request, JobRequest), request.match_info["address"]
         return (await agent.require(Jobs).submit(body, ray_address=address)).id
 """
-
-
-def driver(look, nodes=NODES, arguments=""):
-    """Return a script that prints what `look` returns in the driver and in a task on each node."""
-    body = textwrap.indent(textwrap.dedent(look).strip(), "    ")
-    return DRIVER.format(look=body, nodes=nodes, arguments=arguments)
-
-
-def entrypoint(script):
-    return f"python - <<'END'\n{script}\nEND"
-
-
-def seen(log):
-    [line] = [line for line in log.splitlines() if line.startswith("SEEN ")]
-    return json.loads(line[5:])
 
 
 async def check_a_project_sent_by_rays_client(agent, client, directory, nodes):

@@ -60,16 +60,21 @@ async def run_in(environment, program, *arguments, token=TOKEN, env=None, cwd=No
 class Ray:
     """A cluster of `ray start --block` processes. Its methods block, so fixtures can share it."""
 
-    def __init__(self, environment="minimal", *, env=None):
+    def __init__(self, environment="minimal", *, env=None, tools=None):
+        """`tools` is a directory to put on the nodes' PATH."""
         require_isolation()
         self.environment = environment
         self.python = ray_bin(environment) / "python"
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.env = env or {}
+        if tools:
+            self.env["PATH"] = f"{self.python.parent}:{tools}:{os.environ['PATH']}"
         self.nodes = []
         # Short, because Ray's socket paths must fit in 107 bytes.
         self.temp_dir = Path(tempfile.mkdtemp(prefix="ray", dir="/tmp"))
+        self.directory = self.temp_dir / "started-here"
+        self.directory.mkdir()
 
     def __enter__(self):
         return self
@@ -84,8 +89,8 @@ class Ray:
         own = ["--head", f"--port={self.port}", f"--temp-dir={self.temp_dir}"]
         return self._start(name, *own, f"--include-dashboard={dashboard}", *flags)
 
-    def add_node(self, name, *flags):
-        return self._start(name, f"--address={self.address}", *flags)
+    def add_node(self, name, *flags, prefix=()):
+        return self._start(name, f"--address={self.address}", *flags, prefix=prefix)
 
     def kill(self, *nodes):
         """Kill some nodes, as `start_head` and `add_node` returned them, or all."""
@@ -110,7 +115,7 @@ class Ray:
         options["env"] = {"RAY_USAGE_STATS_ENABLED": "0", **self.env, **options.get("env", {})}
         return await start_agent(*own, *flags, **{"token": TOKEN, **options})
 
-    def _start(self, name, *flags):
+    def _start(self, name, *flags, prefix=()):
         defaults = [
             "--block",
             "--disable-usage-stats",
@@ -128,7 +133,8 @@ class Ray:
         output = self.temp_dir / f"{name}.out"
         with output.open("w") as file:
             node = subprocess.Popen(
-                [self.python.with_name("ray"), "start", *defaults, *flags],
+                [*prefix, self.python.with_name("ray"), "start", *defaults, *flags],
+                cwd=self.directory,
                 env=ray_variables(self.environment, PYTHONUNBUFFERED="1", **self.env),
                 stdin=subprocess.DEVNULL,
                 stdout=file,
