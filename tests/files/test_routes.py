@@ -12,8 +12,9 @@ from support.jobs import directory_of, files_of, wait_for_output
 from support.redis import Redis
 
 TREE = """
-mkdir -p out/3 empty; printf 0123456789 > out/3/model; echo '<script>' > page.html; chmod +x page.html
-ln -s 3 out/latest; ln -s "$PWD/out/3/model" best; ln -s /etc/passwd secret; ln -s .. up; mkfifo pipe
+mkdir -p out/3 empty; printf 0123456789 > out/3/model
+echo '<script>' > page.html; chmod +x page.html; mkfifo pipe
+ln -s 3 out/latest; ln -s "$PWD/out/3/model" best; ln -s /etc/passwd secret; ln -s .. up
 echo odd > 'a b%2F?#é
 .txt'; echo raw > "$(printf 'caf\\351')"
 echo ready; sleep 999

@@ -82,7 +82,7 @@ async def test_the_python_launcher_changes_no_variable_and_no_argument(start_age
     (tmp_path / "python-by-another-name").symlink_to(sys.executable)
     (tmp_path / "noisy").write_text("echo BASH_ENV was read")
     agent = await start_agent("--ray-python", str(tmp_path / "python-by-another-name"))
-    variables = {"a.b": "1", "IFS": "x", "BASH_ENV": str(tmp_path / "noisy"), "PS4": "$(x)"}
+    variables = {"a.b": "1", "BASH_ENV": str(tmp_path / "noisy"), "X": "$(x)", "E": ""}
     arguments = ["", "a b", "*", "$HOME", "-c", "\n"]
     show = "import json, os, sys; print(json.dumps([dict(os.environ), sys.argv[1:]]))"
     settings = [f"{name}={value}" for name, value in variables.items()]

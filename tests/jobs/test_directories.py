@@ -193,7 +193,7 @@ async def test_a_shared_directory_is_never_removed_or_served(start_agent, tmp_pa
 
 @pytest.mark.parametrize(
     ("place", "cause"),
-    [("ray", "--gcs-address"), ("absent", "nor a directory"), ("state/work", "state directory")],
+    [("ray", "--gcs-address"), ("absent", "nor a directory"), ("state", "state directory")],
 )
 async def test_a_job_directory_that_cannot_work_is_a_config_error(start_agent, place, cause):
     agent = await start_agent("--job-directory", place, wait=False)
@@ -232,8 +232,8 @@ async def test_plugins_see_each_attempts_files_before_the_job_is_final(start_age
                     result = (directory / "result").read_text().strip()
                     print(job.status, attempt.number, attempt.exit_code, result, file=notes)
                 if job.status.final:
-                    waiting = await asyncio.create_subprocess_shell("{until_exists(tmp_path / "go")}")
-                    await waiting.wait()
+                    command = "{until_exists(tmp_path / "go")}"
+                    await (await asyncio.create_subprocess_shell(command)).wait()
         """,
     )
     agent = await start_agent(plugins=plugins, config="[jobs]\nfirst_retry_delay = 0.01")

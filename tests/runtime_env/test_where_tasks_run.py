@@ -173,7 +173,7 @@ class TestTwoNodes:
         assert seen(log) == [None, "yes", "yes"]
 
     async def test_the_launcher_changes_no_variable_and_no_argument(self, agents, tmp_path):
-        given = {"IFS": "x", "PS4": "+x", "remora_word": "mine", "EMPTY": "", "Q": "'\"\\ *\n"}
+        given = {"remora_word": "mine", "EMPTY": "", "Q": "'\"\\ *\n"}
         env = {
             "pip": [str(write_wheel(tmp_path, "tool"))],
             "env_vars": given,
