@@ -1,6 +1,7 @@
 """An entrypoint and its tasks get the variables that Ray's own agent gives them."""
 
 import json
+import re
 
 import pytest
 
@@ -10,6 +11,12 @@ from support.processes import free_port
 from support.ray import Ray, ray_variables, run_in
 
 LOOK = "return dict(os.environ)"
+# docs/differences-from-ray.md gives the reasons. The agent has a home and a `_` of its own.
+IN_TASK = "PWD|PYTHONPATH|RAY_JOB_ID"
+IN_ENTRYPOINT = (
+    "HOME|_|PWD|OLDPWD|PATH|PYTHONPATH|RAY_AUTH_MODE|RAY_JOB_CONFIG_JSON_ENV_VAR|REMORA_.*"
+    "|RAY_EXPERIMENTAL_NOSET_.*|RAY_LD_PRELOAD_ON_WORKERS|RAY_worker_niceness|SPT_NOENV"
+)
 
 
 class TestWithoutAuth:
@@ -21,9 +28,11 @@ class TestWithoutAuth:
             yield ray
 
     @pytest.fixture
-    async def agent(self, cluster, start_agent):
+    async def agent(self, cluster, start_agent, monkeypatch):
         no_token = {"RAY_AUTH_TOKEN": None, "RAY_AUTH_MODE": None}
-        return await cluster.start_agent(start_agent, "--no-auth", env=no_token)
+        agent = await cluster.start_agent(start_agent, "--no-auth", env=no_token)
+        monkeypatch.setattr(type(agent), "auth", {})
+        return agent
 
     async def test_a_driver_joins_its_own_cluster_whatever_its_variables_say(self, agent, cluster):
         env = {"env_vars": {"RAY_ADDRESS": "127.0.0.1:1"}}
@@ -68,6 +77,7 @@ async def test_whole_environments_differ_from_rays_only_as_documented(start_agen
         theirs = seen(done.stdout)
         ours = seen(await agent.run("python main.py", runtime_env=env))
 
-    for a, b in zip(theirs, ours, strict=True):
-        print({n: (a.get(n), b.get(n)) for n in {*a, *b} if a.get(n) != b.get(n)})
-    assert 0
+    for side, expected in enumerate([IN_ENTRYPOINT, IN_TASK]):
+        differing = {name for name, _ in theirs[side].items() ^ ours[side].items()}
+        assert {name for name in differing if not re.fullmatch(expected, name)} == set()
+        assert ours[side]["PYTHONPATH"] == ours[side]["PWD"] == ours[0]["PWD"]

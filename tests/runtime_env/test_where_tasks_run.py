@@ -1,6 +1,5 @@
 """A job's tasks share its directory, and nothing that starts them gets in the way."""
 
-import json
 import subprocess
 import textwrap
 
@@ -173,7 +172,7 @@ class TestTwoNodes:
         assert seen(log) == [None, "yes", "yes"]
 
     async def test_the_launcher_changes_no_variable_and_no_argument(self, agents, tmp_path):
-        given = {"remora_word": "mine", "EMPTY": "", "Q": "'\"\\ *\n"}
+        given = {"word": "mine", "EMPTY": "", "Q": "'\"\\ *\n"}
         env = {
             "pip": [str(write_wheel(tmp_path, "tool"))],
             "env_vars": given,
@@ -187,7 +186,7 @@ class TestTwoNodes:
 
         log = await agents[0].run(entrypoint(driver(look)), runtime_env=env)
 
-        assert seen(log) == [[given, {"note": "a  *"}, []]] * 3, json.dumps(seen(log))
+        assert seen(log) == [[given, {"note": "a  *"}, []]] * 3
 
 
 async def test_on_ray_29_too_a_task_and_its_driver_see_each_others_files(start_agent):
