@@ -21,7 +21,7 @@ from statistics import median
 
 import aiohttp
 
-from benchmarks.harness import STORES, Caller, Row, at_most, times_less, times_more
+from benchmarks.harness import STORES, Caller, PeakGrowth, Row, at_most, times_less, times_more
 
 _CLOCK = """
 import os, sys, time
@@ -101,13 +101,8 @@ async def _rate(side, megabytes):
 
 async def _growth(side, pid, megabytes):
     id = await _job_with_log(side, megabytes)
-    Path(f"/proc/{pid}/clear_refs").write_text("5")  # Resets the high-water mark.
-    before = _high_water_mark(pid)
+    growth = PeakGrowth(pid)
     async with Caller(side) as caller:
         size = sum([len(piece) async for piece in caller.stream("GET", f"/api/jobs/{id}/logs")])
     assert size >= megabytes * 10**6
-    return max(_high_water_mark(pid) - before, 0)
-
-
-def _high_water_mark(pid):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+    return growth.bytes()

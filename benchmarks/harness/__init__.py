@@ -2,6 +2,7 @@
 
 from benchmarks.harness.bench import STORES, Baseline, Bench, in_turns
 from benchmarks.harness.caller import Caller, first_answer, time_restart
+from benchmarks.harness.memory import PeakGrowth
 from benchmarks.harness.table import Row, Target, at_least, at_most, times_less, times_more, within
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "Baseline",
     "Bench",
     "Caller",
+    "PeakGrowth",
     "Row",
     "Target",
     "at_least",

@@ -9,7 +9,7 @@ import json
 import shutil
 from pathlib import Path
 
-from support.jobs import record
+from support.jobs import files_of, record
 from support.redis import Redis
 
 FORMAT_1 = Path(__file__).parent / "1"
@@ -35,6 +35,8 @@ async def test_a_state_directory_opens_and_its_work_goes_on(start_agent, tmp_pat
         "cut-off": ("FAILED", None, "ready\n"),
         "queued": ("SUCCEEDED", 0, "from the package\n"),
     }
+    assert list(await files_of(agent, "ended-unseen")) == ["go"]
+    assert await files_of(agent, "succeeded") == {}
     assert "rebooted" in jobs["cut-off"]["message"]
     assert jobs["succeeded"]["runtime_env"] == {"env_vars": {"A": "1"}}
     assert [a["exit_code"] for a in (await record(agent, "retried"))["attempts"]] == [3, 3]

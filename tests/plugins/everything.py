@@ -196,6 +196,11 @@ async def prepare_job(job, launch):
 
 
 @hookimpl
+async def after_attempt(agent, job, attempt, directory):
+    agent.require(Seen).append(f"try {attempt.number} of {job.id} left {os.listdir(directory)}")
+
+
+@hookimpl
 async def job_changed(agent, event):
     agent.require(Seen).append(f"{event.id} {'deleted' if event.deleted else event.status}")
 

@@ -137,6 +137,12 @@ async def test_prepare_job_changes_the_environment(agent):
     assert await agent.run("echo $PREPARED", submission_id="mine") == "mine try 1\n"
 
 
+async def test_after_attempt_sees_the_jobs_files(agent):
+    await agent.run("touch result", submission_id="mine")
+
+    assert "try 1 of mine left ['result']" in await agent.get("/everything/seen")
+
+
 async def test_job_changed_hears_each_transition_in_order(agent):
     await agent.run("true", submission_id="mine")
     await agent.request("DELETE", "/api/jobs/mine")
