@@ -205,7 +205,7 @@ async def test_the_client_returns_records_and_raises_the_apis_errors(agent, tmp_
     id = client.submit(f"echo one; {until_exists(tmp_path / 'gate')}", submission_id="j")
     await wait_for_output(agent, id, "one")
 
-    with pytest.raises(DuplicateId, match=r"^Job 'j' already exists\."):
+    with pytest.raises(DuplicateId, match=r"^Job with submission_id j already exists\."):
         client.submit("true", submission_id="j")
     with pytest.raises(Conflict):
         client.delete(id)

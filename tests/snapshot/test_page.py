@@ -127,7 +127,7 @@ async def test_text_stays_text_and_fits_a_narrow_screen_in_both_themes(start_age
     assert len(backgrounds) == 2
 
     await page.goto(f"{agent.url}/#job=nowhere")
-    await expect(page.locator("#job-fields")).to_contain_text("'nowhere' does not exist")
+    await expect(page.locator("#job-fields")).to_contain_text("nowhere does not exist")
 
 
 async def test_only_the_pages_own_files_are_public(agent):
