@@ -153,13 +153,14 @@ class Soak:
             )
             with contextlib.closing(sqlite3.connect(state / "journal.sqlite")) as journal:
                 holds = journal.execute("SELECT * FROM holds").fetchall()
-                [(kept,)] = journal.execute("SELECT count(*) FROM jobs WHERE live")
+                kept = {uid for (uid,) in journal.execute("SELECT uid FROM jobs WHERE live")}
             ours = processes_with("HOME", str(self.agent.directory))
             left.update(
                 processes=[p.cmdline() for p in ours if "REMORA_TREE" in p.info["environ"]],
                 holds=holds,
-                files=[*state.glob("trees/[!.]*"), *state.glob("work/*")],
-                logs=max(len(list(state.glob("logs/*"))) - kept, 0),
+                files=[*state.glob("trees/[!.]*")],
+                directories=[each for each in state.glob("work/*") if each.name not in kept],
+                logs=max(len(list(state.glob("logs/*"))) - len(kept), 0),
                 # Or a section that could not be read would pass for an empty one.
                 unknown=snapshot["missing"],
                 packages=snapshot["packages"],
