@@ -90,6 +90,7 @@ async def test_flags_become_policies_and_status_shows_attempts_and_usage(agent):
         "active_deadline_seconds": 7200,
         "backoff_limit": 1,
         "delete_after_seconds": 86400.5,
+        "keep_files": True,
     }
     shown = (await agent.cli("job", "status", "j")).stdout
     assert re.search(r"Usage +\S+ of CPU, [\d.]+ MiB of memory at peak", shown)

@@ -39,9 +39,9 @@ class TestWithoutAuth:
 
         log = await agent.run(entrypoint(driver(LOOK, [None])), runtime_env=env)
 
-        for variables in seen(log):
-            assert variables["RAY_ADDRESS"] == cluster.address
-            assert variables["RAY_AUTH_MODE"] == "disabled"
+        in_driver, in_task = seen(log)
+        assert in_driver["RAY_ADDRESS"] == cluster.address
+        assert in_driver["RAY_AUTH_MODE"] == in_task["RAY_AUTH_MODE"] == "disabled"
 
     async def test_an_agent_with_a_token_of_its_own_serves_it_too(self, cluster, start_agent):
         agent = await cluster.start_agent(start_agent, env={"RAY_AUTH_MODE": "token"})

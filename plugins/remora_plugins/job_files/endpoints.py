@@ -19,8 +19,8 @@ from remora.api import (
     read_query,
     time_limit,
 )
-from remora_plugins.files import inside
-from remora_plugins.files.sending import send_file
+from remora_plugins.job_files import inside
+from remora_plugins.job_files.sending import send_file
 
 table = Routes()
 
