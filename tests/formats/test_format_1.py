@@ -5,16 +5,14 @@ One of the two then ended, and the machine was rebooted. `store.json` has the re
 agent had published to its store when it was killed.
 """
 
-import json
 import shutil
 from pathlib import Path
 
+from support.formats import KEEP_EVERYTHING, restore_store
 from support.jobs import files_of, record
 from support.redis import Redis
 
 FORMAT_1 = Path(__file__).parent / "1"
-# The files only get older.
-KEEP_EVERYTHING = "[jobs]\nkeep_for = 0\n[cluster]\nkeep_dead_for = 0"
 
 
 async def test_a_state_directory_opens_and_its_work_goes_on(start_agent, tmp_path):
@@ -51,9 +49,7 @@ async def test_a_state_directory_opens_and_its_work_goes_on(start_agent, tmp_pat
 
 async def test_a_stores_records_are_read(start_agent):
     with Redis() as redis:
-        for key, value in json.loads((FORMAT_1 / "store.json").read_text()).items():
-            redis.call("HSET", "remora:1:values", key, value)
-            redis.call("ZADD", "remora:1:keys", 0, key)
+        restore_store(redis, FORMAT_1)
         agent = await redis.start_agent(start_agent, config=KEEP_EVERYTHING)
 
         nodes = {node["name"]: node["state"] for node in await agent.get("/remora/v1/nodes")}
