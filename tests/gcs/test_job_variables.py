@@ -63,6 +63,8 @@ class TestWithoutAuth:
         assert await agent.run(show, runtime_env=env) == "4,6\n"
         assert await agent.run(show, runtime_env=env, entrypoint_num_gpus=1) in ("4\n", "6\n")
         assert await agent.run(show, runtime_env=env, entrypoint_num_gpus=2) == "4,6\n"
+        short = {"env_vars": {"CUDA_VISIBLE_DEVICES": "4"}}
+        assert await agent.run(show, runtime_env=short, entrypoint_num_gpus=2) == "4\n"
 
 
 async def test_whole_environments_differ_from_rays_only_as_documented(start_agent, tmp_path):

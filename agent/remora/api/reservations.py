@@ -5,7 +5,6 @@ from typing import Protocol
 
 import msgspec
 
-from remora.api.errors import JobFailure
 from remora.api.jobs import Job
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -20,18 +19,16 @@ class Placement(msgspec.Struct, frozen=True, kw_only=True):
     """The places of the reserved GPUs in the node's list, if they apply to the job's list too."""
 
     def devices(self, env: Mapping[str, str]) -> dict[str, str]:
-        """Return the variable that shows only reserved GPUs to a job that would have `env`."""
+        """Return the variable that narrows the GPUs of a job with `env` to its reservation."""
         if (reserved := self.env.get(GPU_VARIABLE)) is None:
             return {}
         given = env.get(GPU_VARIABLE, reserved)
         listed = listed_gpus(given)
         if given != reserved and self.gpu_slots and max(self.gpu_slots) < len(listed):
             return {GPU_VARIABLE: ",".join(listed[slot] for slot in self.gpu_slots)}
-        if not set(listed_gpus(reserved)) <= set(listed):
-            raise JobFailure(
-                f"runtime_env setup failed: The job's {GPU_VARIABLE} is {given[:80]!r}, which has "
-                f"no place for the reserved GPU {reserved}; list them all, or leave it out."
-            )
+        if not set(ids := listed_gpus(reserved)) <= set(listed):
+            # The list is too short for the reserved GPUs. Ray, too, lets the list win then.
+            return {GPU_VARIABLE: ",".join(listed[: len(ids)])}
         return {GPU_VARIABLE: reserved}
 
 
