@@ -46,8 +46,35 @@ async def test_files_land_straight_in_the_directory_as_the_job_left_them(agent, 
     assert [os.access(to / name, os.X_OK) for name in ("run", "out/3/model")] == [True, False]
 
     (to / "run").write_text("changed here")
-    assert (await agent.cli("job", "download", "j", cwd=to)).returncode == 0
+    assert "'run', which is newer" in (await agent.cli("job", "download", "j", cwd=to)).stderr
+    assert (await agent.cli("job", "download", "j", "--force", cwd=to)).returncode == 0
     assert (to / "run").read_text() == "run\n"
+
+
+async def test_a_download_into_the_project_harms_none_of_its_files(start_agent, tmp_path):
+    agent = await start_agent("--max-running-jobs", "1")
+    project, data = tmp_path / "project", tmp_path / "data"
+    for directory in (project, data):
+        directory.mkdir()
+    for path in (project / "train.py", project / ".env", project / "result", data / "rows"):
+        path.write_text("as sent")
+    (project / ".env").chmod(0o600)
+    (project / "data").symlink_to(data)
+    (project / "rows").symlink_to(data / "rows")
+    ahead = await agent.submit("sleep 999")
+    flags = ["--submission-id=j", "--no-wait", "--working-dir=.", "--", "sh", "-c"]
+    await agent.cli("job", "submit", *flags, "echo new > result", cwd=project)
+    (project / "train.py").write_text("edited while the job waited")
+    await agent.stop(ahead)
+    await agent.wait_until("j", "SUCCEEDED")
+
+    done = await agent.cli("job", "download", "j", cwd=project)
+
+    assert done.returncode == 0, done.stderr
+    assert (project / "train.py").read_text() == "edited while the job waited"
+    assert (project / "result").read_text() == "new\n"
+    assert (project / ".env").stat().st_mode & 0o777 == 0o600
+    assert (project / "rows").is_symlink()
 
 
 async def test_only_the_paths_that_are_named_are_fetched(agent, tmp_path):
@@ -93,7 +120,12 @@ async def client_of(aiohttp_server, files, send):
     async def listing(_):
         return web.json_response({"files": files})
 
+    async def job(_):
+        known = dict.fromkeys(["id", "uid", "owner", "node", "agent_url", "entrypoint"], "j")
+        return web.json_response(known | {"start_time": 0})
+
     application = web.Application()
+    application.router.add_get("/remora/v1/jobs/j", job)
     application.router.add_get("/remora/v1/jobs/j/files", listing)
     application.router.add_get("/remora/v1/jobs/j/files/{path:.+}", send)
     return Client(str((await aiohttp_server(application)).make_url("")), token="any")

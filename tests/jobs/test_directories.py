@@ -146,13 +146,39 @@ async def test_the_oldest_files_go_past_the_limit_and_their_job_says_so(agent):
     assert (gone.status, "keep_files_size" in gone.text) == (410, True)
 
 
-async def test_the_newest_files_stay_whatever_their_size(agent):
+async def test_files_that_can_never_fit_last_until_the_next_and_push_no_others_out(agent):
     await agent.run(MEGABYTE, submission_id="old")
     await agent.run("head -c 4000000 /dev/urandom > result", submission_id="large")
+    await agent.run(f"{MEGABYTE}; for n in 1 2 3; do ln result $n; done", submission_id="links")
 
-    await wait_for_message(agent, "old", "dropped")
+    await wait_for_message(agent, "large", "dropped")
 
-    assert (await files_of(agent, "large"))["result"]["size_bytes"] == 4_000_000
+    assert [(await record(agent, id))["files"] for id in ("old", "links")] == ["kept"] * 2
+
+
+async def test_retention_waits_for_a_download(agent):
+    soon = {"remora/delete-after-seconds": "0"}
+    await agent.run(MEGABYTE, submission_id="oldest")
+    await agent.submit("touch result; echo ready; sleep 999", submission_id="due", metadata=soon)
+    await wait_for_output(agent, "due", "ready")
+
+    async def read_both():
+        for id in ("oldest", "due"):
+            assert (await agent.request("HEAD", f"/remora/v1/jobs/{id}/files/result")).status == 200
+
+    async def younger_is_dropped():
+        await read_both()
+        return (await record(agent, "a"))["files"] == "dropped"
+
+    await read_both()
+    await agent.stop("due")
+    for id in "abc":
+        await agent.run(MEGABYTE, submission_id=id)
+    await eventually(younger_is_dropped)
+    await read_both()
+
+    await wait_until_gone(agent, "due")
+    await wait_for_message(agent, "oldest", "dropped")
 
 
 async def test_a_directory_in_use_is_spared_until_it_is_not(agent):
@@ -205,7 +231,7 @@ async def test_a_job_directory_that_cannot_work_is_a_config_error(start_agent, p
 async def test_a_missing_file_in_an_empty_directory_gets_a_hint(agent):
     package = {"working_dir": await upload(agent, {"other.py": ""})}
     cases = [
-        *((each, None, True) for each in ("python3 train.py", "./run.sh", "sh run.sh")),
+        *((each, None, True) for each in ("python3 train.py", "./run.sh", "sh a", "cd a")),
         *((each, None, True) for each in ("python -m train", "python -m my.train")),
         *((each, None, False) for each in ("false", "nonsense", "python -c 'import absent'")),
         ("touch some; python3 train.py", None, False),
@@ -249,6 +275,7 @@ async def test_plugins_see_each_attempts_files_before_the_job_is_final(start_age
     (tmp_path / "go").touch()
     await agent.start()
 
-    await agent.wait_until(id, "SUCCEEDED")
+    job = await agent.wait_until(id, "SUCCEEDED")
+    assert job["message"].endswith("\nThe plugin 'broken' failed to work on its results.")
     assert shipped.read_text().splitlines() == ["PENDING 1 1 1", *["SUCCEEDED 2 0 2"] * 2]
     assert "The bucket is down" in (await agent.plugin("broken"))["last_error"]

@@ -138,6 +138,32 @@ async def test_retry_stays_on_the_node_that_the_job_moved_to(ray, head, worker, 
     await eventually(lambda: nothing_is_reserved(ray))
 
 
+async def test_retry_waits_with_its_files_while_its_node_is_down(ray, head, start_agent, tmp_path):
+    flags = ["--num-cpus=0", f"--resources={json.dumps({'spare': 1})}"]
+    first, second = (ray.add_node(name, *flags) for name in ("first", "second"))
+    agent = await ray.start_agent(start_agent, node="first", config=QUICK)
+    id = await agent.submit(
+        f"[ -e checkpoint ] || {{ touch checkpoint; {until_exists(tmp_path / 'gate')}; false; }}",
+        entrypoint_resources={"spare": 1},
+        metadata={"remora/backoff-limit": "1"},
+    )
+    await agent.wait_until(id, "RUNNING")
+    await ray.start_agent(start_agent, node="second", config=QUICK)
+
+    async def is_dead():
+        return '"DEAD"' in (await head.request("GET", "/api/v0/nodes")).text
+
+    ray.kill(first)
+    await eventually(is_dead)
+    (tmp_path / "gate").touch()
+    await says(agent, id, "stays with the files")
+    first = ray.add_node("first", *flags)
+
+    await agent.wait_until(id, "SUCCEEDED")
+    await eventually(lambda: nothing_is_reserved(ray))
+    ray.kill(first, second)
+
+
 async def test_nodes_without_a_working_agent_are_passed_over(ray, start_agent):
     # To this head, a heartbeat vouches for its agent long after that is killed.
     head = await ray.start_agent(start_agent, config="[cluster]\nheartbeat = 60")

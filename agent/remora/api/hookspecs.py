@@ -146,7 +146,7 @@ async def after_attempt(agent: Agent, job: Job, attempt: Attempt, directory: Pat
 
     Runs one plugin at a time, for each attempt whose entrypoint started, and may run again after
     an agent restart. Until then the job stays RUNNING, and `job` is the record as it is about to
-    be: final, or PENDING for a retry. An error or a timeout changes nothing about the job.
+    be: final, or PENDING for a retry. An error or a timeout only adds to the job's message.
     """
 
 

@@ -48,6 +48,6 @@ class Reservations(Protocol):
 
         The reservation is a hold owned by `job.attempt_key`. It moves with the job if that is
         handed over. This is called again after a restart and on the new owner, and must then
-        find the same reservation. A job that has `handed_from` set must stay on this agent, and
-        one with `files` should. The caller cancels this at a stop and at the start timeout.
+        find the same reservation. A job that has `handed_from` or `files` set must stay on this
+        agent. The caller cancels this at a stop and at the start timeout.
         """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
@@ -56,6 +57,10 @@ class Jobs(Protocol):
 
     def directory(self, job: Job) -> Path:
         """Return the own directory of a job of this agent's. It need not exist."""
+
+    @provisional
+    def reading_files(self, job: Job) -> AbstractContextManager[None]:
+        """Put off retention for a job's files, during the block and until the next may begin."""
 
     def counts(self) -> Mapping[JobStatus, int]:
         """How many of this agent's jobs have each status."""

@@ -240,14 +240,18 @@ class Client:
         with self.stream("GET", f"{self._files_path(id)}/{self.quote(path)}") as reply:
             yield from reply
 
-    def download(self, id: str, *paths: str, to: str | os.PathLike[str] = ".") -> list[Path]:
+    def download(
+        self, id: str, *paths: str, to: str | os.PathLike[str] = ".", force: bool = False
+    ) -> list[Path]:
         """Copy a submission's files, or those at `paths`, into a directory, and return the copies.
 
-        Each keeps its path below the job's directory, and replaces a file that is in its way.
+        Each keeps its path below the job's directory, and replaces a file that is in its way,
+        unless that is newer and `force` is not set.
         """
         from remora.client.downloads import Download
 
-        return Download(self, self._outages(), id, self._files_path(id), Path(to)).run(paths)
+        job, route = self.job(id), self._files_path(id)
+        return Download(self, self._outages(), job, route, Path(to), force=force).run(paths)
 
     def snapshot(self, *sections: str, limit: int | None = None) -> Snapshot:
         """Return the whole cluster, or some sections of it, with at most `limit` items a list."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import posixpath
 import secrets
@@ -11,26 +12,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
-from remora.api import Conflict, JobFile, RemoraError
+from remora.api import Conflict, Job, JobFile, RemoraError
 from remora.client.outages import Outages
 
 if TYPE_CHECKING:
     from remora.client import Client
 
 _PROBLEMS_NAMED = 5
+# The kernel's clock for files runs behind the true one by up to this.
+_CLOCK_TICK_MS = 10
 
 
 class Download:
-    def __init__(self, client: Client, outages: Outages, id: str, route: str, to: Path) -> None:
+    def __init__(
+        self, client: Client, outages: Outages, job: Job, route: str, to: Path, *, force: bool
+    ) -> None:
         self._client = client
         self._outages = outages
-        self._id = id
+        self._job = job
         self._route = route
         self._to = to
+        self._force = force
 
     def run(self, paths: Sequence[str]) -> list[Path]:
         """One file that cannot be copied does not cost the others."""
-        files = (file for path in paths or [""] for file in self._client.files(self._id, path))
+        files = (file for path in paths or [""] for file in self._client.files(self._job.id, path))
         listed = {_path_of(file): file for file in files}
         try:
             self._to.mkdir(parents=True, exist_ok=True)
@@ -62,17 +68,35 @@ class Download:
         if {"", ".", ".."} & set(path.split("/")) or "\0" in path:
             raise OSError("The path leads outside")
         copy = self._to / path
+        if self._came_with_the_job(file) and self._is_behind_a_link(path):
+            return False  # The upload has followed that link.
         self._make_directory(copy if file.type == "directory" else copy.parent)
         if file.type == "link":
             with _replacing(copy) as draft:
                 draft.symlink_to(file.target or "")
         elif file.type == "file" and not _is_up_to_date(copy, file):
+            if self._is_newer(copy, file) and not self._force:
+                self._client.notify(f"Skipped {file.path!r}, which is newer here; see --force.")
+                return False
             with _replacing(copy) as draft:
-                draft.touch(0o777 if file.executable else 0o666, exist_ok=False)
+                draft.touch(_mode_for(copy, file), exist_ok=False)
                 with draft.open("wb") as output:
                     self._fetch(path, output)
                 os.utime(draft, ns=((file.modified_time or 0) * 1_000_000,) * 2)
         return True
+
+    def _came_with_the_job(self, file: JobFile) -> bool:
+        started = min((a.start_time for a in self._job.attempts if a.start_time), default=math.inf)
+        return file.type == "file" and (file.modified_time or 0) < started - _CLOCK_TICK_MS
+
+    def _is_behind_a_link(self, path: str) -> bool:
+        copy = self._to / path
+        return copy.is_file() and copy.resolve() != self._to.resolve() / path
+
+    def _is_newer(self, copy: Path, file: JobFile) -> bool:
+        """A file of the `working_dir` is as old as the upload, whenever it was unpacked."""
+        theirs = self._job.start_time if self._came_with_the_job(file) else file.modified_time
+        return _is_plain_file(copy) and copy.stat().st_mtime_ns // 1_000_000 > (theirs or 0)
 
     def _make_directory(self, directory: Path) -> None:
         step = self._to
@@ -110,8 +134,18 @@ def _stays_inside(link: str, target: str | None) -> bool:
     return not posixpath.isabs(end) and end.partition("/")[0] != ".."
 
 
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _mode_for(copy: Path, file: JobFile) -> int:
+    """A private file stays private."""
+    readers = copy.stat().st_mode & 0o666 | 0o600 if _is_plain_file(copy) else 0o666
+    return readers | (readers & 0o444) >> 2 if file.executable else readers
+
+
 def _is_up_to_date(copy: Path, file: JobFile) -> bool:
-    if copy.is_symlink() or not copy.is_file():
+    if not _is_plain_file(copy):
         return False
     found = copy.stat()
     return (found.st_size, found.st_mtime_ns / 1_000_000) == (file.size_bytes, file.modified_time)

@@ -73,7 +73,11 @@ async def read_file(agent: Agent, request: web.Request) -> web.StreamResponse:
     job = await agent.require(Jobs).resolve(request.match_info["id"])
     if job.owner != agent.id:
         return await agent.require(Cluster).forward_job(request, job)
-    with await asyncio.to_thread(inside.open_file, _directory(agent, job), path) as file:
+    directory = _directory(agent, job)
+    with (
+        agent.require(Jobs).reading_files(job),
+        await asyncio.to_thread(inside.open_file, directory, path) as file,
+    ):
         return await send_file(request, file, path.name)
 
 

@@ -108,6 +108,8 @@ def _found(root: Path, path: PurePosixPath) -> Iterator[tuple[str, Path]]:
     """
     with contextlib.ExitStack() as descriptors:
         try:
+            above = os.open(root.parent, os.O_PATH)
+            descriptors.callback(os.close, above)
             top = os.open(root, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
             descriptors.callback(os.close, top)
             found = os.open(path, os.O_PATH, dir_fd=top)
@@ -115,7 +117,7 @@ def _found(root: Path, path: PurePosixPath) -> Iterator[tuple[str, Path]]:
             real_root, real = (Path(os.readlink(f"/proc/self/fd/{fd}")) for fd in (top, found))
         except OSError:
             raise NoSuchFile(path) from None
-        if not real.is_relative_to(real_root) or mount_id(found) != mount_id(top):
+        if not real.is_relative_to(real_root) or mount_id(found) != mount_id(above):
             raise NoSuchFile(path)
         try:
             yield f"/proc/self/fd/{found}", real

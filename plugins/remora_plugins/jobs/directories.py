@@ -3,10 +3,15 @@
 import asyncio
 import contextlib
 import os
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from remora.api import Agent, Job, Statement, now_ms
 from remora.api.provisional import remove_tree
+
+# The longest that a download is expected to take to begin, or to go from one file to the next.
+READERS_PAUSE_SECONDS = 5
 
 _NOTE = """
     INSERT INTO job_directories (name, state, since) VALUES (?1, ?2, ?3)
@@ -22,6 +27,7 @@ class Directories:
         self.root = agent.state_dir / "work"
         self.root.mkdir(exist_ok=True)
         self.noted = asyncio.Event()
+        self._readers = Counter[str]()
 
     def of(self, job: Job) -> Path:
         # In format 1, every attempt had its own, and one of those may still be running.
@@ -61,6 +67,20 @@ class Directories:
             return []
         state = "new" if live and job.files == "kept" else "unwanted"
         return [(_NOTE, [job.uid, state, job.end_time or now_ms()])]
+
+    @contextlib.contextmanager
+    def reading(self, job: Job) -> Iterator[None]:
+        def leave() -> None:
+            self._readers -= Counter([job.uid])
+
+        self._readers[job.uid] += 1
+        try:
+            yield
+        finally:
+            asyncio.get_running_loop().call_later(READERS_PAUSE_SECONDS, leave)
+
+    def is_being_read(self, uid: str) -> bool:
+        return uid in self._readers
 
     async def discard(self, attempt_key: str) -> None:
         if os.path.lexists(self.root / attempt_key):

@@ -7,9 +7,9 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from remora.api import Agent, Unavailable
+from remora.api import Agent, Unavailable, now_ms
 from remora.api.provisional import remove_tree, walk_tree
-from remora_plugins.jobs.directories import Directories
+from remora_plugins.jobs.directories import READERS_PAUSE_SECONDS, Directories
 from remora_plugins.jobs.settings import JobSettings
 
 _BETWEEN_ROUNDS_SECONDS = 0.5
@@ -31,6 +31,7 @@ class Keeper:
         self._limit = agent.settings(JobSettings).keep_files_size
         self._root = directories.root
         self._noted = directories.noted
+        self._is_being_read = directories.is_being_read
         self._record_drop = record_drop
         self._removing = asyncio.Lock()
         self._later: dict[str, tuple[float, float]] = {}
@@ -40,7 +41,8 @@ class Keeper:
         while True:
             self._noted.clear()
             await self._settle()
-            await self._trim()
+            if await self._trim():
+                self._noted.set()
             await asyncio.sleep(_BETWEEN_ROUNDS_SECONDS)
             due = min((when for when, _ in self._later.values()), default=None)
             with contextlib.suppress(TimeoutError):
@@ -79,22 +81,30 @@ class Keeper:
                 return
         size, mount = await asyncio.to_thread(_survey, self._root / name)
         if mount and settled:
-            self._agent.log.warning("A finished job has left something mounted at %r.", mount)
+            self._agent.report(f"A finished job has left something mounted at {mount!r}.")
         sql = "UPDATE job_directories SET state = ?, size = ? WHERE name = ? AND state = 'new'"
         await self._journal.write((sql, ["kept" if settled else "new", size, name]))
 
-    async def _trim(self) -> None:
-        """The newest stays whatever its size, so that its results can still be fetched."""
+    async def _trim(self) -> bool:
+        """Drop files until the rest fit. Return whether that has to wait for their readers."""
         if not (self._limit and self._journal.read(f"SELECT 1 {_WANTED} LIMIT 1")):
-            return
+            return False
         [(total,)] = await self._journal.scan(f"SELECT total(size) {_WANTED}")
         if total <= self._limit:
-            return
-        in_use = await self._in_use()
-        by_age = await self._journal.scan(f"SELECT name, size {_WANTED} AND size ORDER BY since")
-        for name, size in by_age[:-1]:
+            return False
+        in_use, waiting = await self._in_use(), False
+        # The newest stays, so that its results can be fetched whatever their size.
+        *older, (_, newest_size, _) = await self._journal.scan(
+            f"SELECT name, size, since {_WANTED} AND size ORDER BY since"
+        ) or [("", 0, 0)]
+        # No other's files go to make room for a directory that can never fit.
+        total -= newest_size if newest_size > self._limit else 0
+        for name, size, since in sorted(older, key=lambda row: row[1] <= self._limit):
             if total <= self._limit:
-                return
+                break
+            if self._is_being_read(name) or 0 <= now_ms() - since < READERS_PAUSE_SECONDS * 1000:
+                waiting, total = True, total - size
+                continue
             if name in in_use:
                 await self._journal.write((_UNSETTLE, [name]))
                 self._later.setdefault(name, (time.monotonic(), _FIRST_RECHECK_SECONDS))
@@ -105,6 +115,7 @@ class Keeper:
                 await self._remove(name)
                 await self._record_drop(name)
             total -= size
+        return waiting
 
     async def _remove(self, name: str) -> bool:
         async with self._removing:
@@ -127,7 +138,8 @@ def _survey(directory: Path) -> tuple[int, str | None]:
                 mount = str(directory.parent / path)
             elif kind == "other":
                 with contextlib.suppress(OSError):
-                    size += os.lstat(name, dir_fd=parent).st_blocks * 512
+                    found = os.lstat(name, dir_fd=parent)
+                    size += found.st_blocks * 512 // max(found.st_nlink, 1)
     return size, mount
 
 

@@ -56,6 +56,8 @@ class LocalJobs:
         self._taking_over = asyncio.Lock()
         self.keeper = Keeper(agent, self._book.directories, self._drop_files)
         self.directory = self._book.directories.of
+        self.reading_files = self._book.directories.reading
+        self.is_being_read = self._book.directories.is_being_read
         self.log_path = self._book.log_path
         self.handed_over = self._book.handed_over
         self.counts = self._book.counts

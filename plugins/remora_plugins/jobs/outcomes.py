@@ -22,7 +22,8 @@ _SHIM_DIED = "JOB_SUPERVISOR_ACTOR_DIED"
 _TAIL_LINES = 10
 _TAIL_BYTES = 20_000
 _MISSING_FILE = re.compile(
-    r"No such file|[Cc]an(no|')t open|/[^\s/:]*: not found|No module named \w|module specification"
+    r"No such file|[Cc]an(no|')t (open|cd)|/[^\s/:]*: not found"
+    r"|No module named \w|module specification"
 )
 _EMPTY_DIRECTORY_HINT = (
     " It ran in an empty directory: submit it with a working_dir, or start the agent with"

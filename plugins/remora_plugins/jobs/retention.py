@@ -9,6 +9,7 @@ from remora_plugins.jobs.settings import JobSettings
 
 _BETWEEN_ROUNDS_SECONDS = 0.2
 _LONGEST_WAIT_SECONDS = 3600
+_DUE_AT_ONCE = 20
 
 
 class Retention:
@@ -35,8 +36,9 @@ class Retention:
     def _next_to_go(self) -> str | None:
         read, settings = self._journal.read, self._settings
         due = "SELECT uid FROM jobs INDEXED BY jobs_by_delete_at WHERE delete_at <= ? AND live"
-        if rows := read(f"{due} LIMIT 1", now_ms()):
-            return str(rows[0][0])
+        for (uid,) in read(f"{due} LIMIT {_DUE_AT_ONCE}", now_ms()):
+            if not self._jobs.is_being_read(uid):
+                return str(uid)
         [(count, log_bytes)] = read("SELECT sum(expendable), sum(log_bytes) FROM job_totals")
         oldest = self._oldest()
         if oldest and (
@@ -59,4 +61,5 @@ class Retention:
         due = [time for (time,) in self._journal.read(sql) if time]
         if self._settings.keep_for and (oldest := self._oldest()):
             due.append(oldest[1] + self._settings.keep_for * 1000)
-        return float(min([_LONGEST_WAIT_SECONDS, *((time - now_ms()) / 1000 for time in due)]))
+        wait = min([_LONGEST_WAIT_SECONDS, *((time - now_ms()) / 1000 for time in due)])
+        return float(wait if wait > 0 else _BETWEEN_ROUNDS_SECONDS)

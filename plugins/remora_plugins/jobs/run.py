@@ -253,15 +253,19 @@ class Run:
             return outcomes.after(with_news(job), outcome, self._settings)
 
         started = self.job.status is JobStatus.RUNNING
-        if started:
-            await self._tell_plugins(concluded(self.job))
+        failures = await self._tell_plugins(concluded(self.job)) if started else ""
         ran = started or self._cut_off == self.job.attempt
         kept = self._directories.close_attempt(with_news(self.job), started=ran)
-        await self._record.insist(
-            lambda job: replace(concluded(job), files="kept" if kept else None)
-        )
 
-    async def _tell_plugins(self, concluded: Job) -> None:
+        def closed(job: Job) -> Job:
+            job = concluded(job)
+            return replace(job, files="kept" if kept else None, message=job.message + failures)
+
+        await self._record.insist(closed)
+
+    async def _tell_plugins(self, concluded: Job) -> str:
+        """Return a line for the job's message about each plugin that has failed."""
+        failures = ""
         directory = Path(self.job.directory or self._directories.of(self.job))
         for after_attempt in self._agent.implementations("after_attempt"):
             self._explain(
@@ -271,7 +275,8 @@ class Run:
                 await after_attempt(
                     job=concluded, attempt=concluded.attempts[-1], directory=directory
                 )
-            except PluginError:
-                pass  # It is reported already.
             except RemoraError as error:
-                after_attempt.report(f"after_attempt failed for the job {self.job.id!r}: {error}")
+                if not isinstance(error, PluginError):  # That is reported already.
+                    after_attempt.report(f"after_attempt failed for {self.job.id!r}: {error}")
+                failures += f"\nThe plugin {after_attempt.plugin!r} failed to work on its results."
+        return failures

@@ -122,7 +122,7 @@ class RayReservations:
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
     def _obstacles(self, job: Job, survey: Survey) -> dict[str, str]:
-        if stay := _why_it_stays(job, survey):
+        if stay := _why_it_stays(job):
             return {node.id: stay for node in survey.nodes if node.id != survey.own_node}
         lately = time.monotonic() - _REFUSAL_SECONDS
         offers = self._offers.get(job.attempt_key, {})
@@ -144,10 +144,10 @@ class RayReservations:
         asyncio.get_running_loop().call_later(_REFUSAL_SECONDS, forget)
 
 
-def _why_it_stays(job: Job, survey: Survey) -> str | None:
+def _why_it_stays(job: Job) -> str | None:
     if job.handed_from:
         return "the job has moved once and stays where it is"
-    if job.files and any(node.id == survey.own_node for node in survey.nodes):
+    if job.files:
         return "the job stays with the files of its earlier attempts"
     return None
 
@@ -164,8 +164,10 @@ def _expecting_an_agent(job: Job, survey: Survey, obstacles: dict[str, str]) -> 
 def _request(
     job: Job, wanted: Resources, survey: Survey, barred: set[str]
 ) -> targets.Request | None:
+    if _why_it_stays(job) and survey.own_node is None:
+        return None  # Or the autoscaler would add nodes that the job cannot use.
     if targets.has_selectors(survey.ray_version):
-        only = survey.own_node if _why_it_stays(job, survey) else None
+        only = survey.own_node if _why_it_stays(job) else None
         return targets.by_selector(wanted, barred, only)
     if wanted.labels:
         _check_selectors_exist(survey.ray_version)

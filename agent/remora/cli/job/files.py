@@ -1,5 +1,7 @@
 """`remora job files` and `download`."""
 
+import signal
+import sys
 from pathlib import Path
 
 import click
@@ -39,14 +41,19 @@ def files(client: Client, id: str, path: str, as_json: bool) -> None:
 @click.argument("id")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--to", type=DIRECTORY, default=".", metavar="DIR", help="Where to put them [.].")
+@click.option("--force", is_flag=True, help="Replace local files even if they are newer.")
 @pass_client
-def download(client: Client, id: str, paths: tuple[str, ...], to: Path) -> None:
-    """Copy a job's files, or only those at each PATH, replacing any of the same name."""
-    download_and_tell(client, id, paths, to)
+def download(client: Client, id: str, paths: tuple[str, ...], to: Path, force: bool) -> None:
+    """Copy a job's files, or only those at each PATH, replacing older ones of the same name."""
+    download_and_tell(client, id, paths, to, force=force)
 
 
-def download_and_tell(client: Client, id: str, paths: tuple[str, ...], to: Path) -> None:
-    copies = [copy for copy in client.download(id, *paths, to=to) if not copy.is_dir()]
+def download_and_tell(
+    client: Client, id: str, paths: tuple[str, ...], to: Path, *, force: bool = False
+) -> None:
+    # Leaving by an exception removes the file that is half done.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    copies = [copy for copy in client.download(id, *paths, to=to, force=force) if not copy.is_dir()]
     size = format_size(sum(copy.lstat().st_size for copy in copies))
     print_notice(f"Downloaded {len(copies)} file{'s' * (len(copies) != 1)} ({size}) to {to}.")
 
