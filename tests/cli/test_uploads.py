@@ -9,6 +9,7 @@ from remora import Client
 from remora.api import BadRequest
 from remora.client.files import read_mapping
 from support.commands import assert_refused, on_terminal, run
+from support.packages import write_wheel
 from support.ray import run_in
 
 _TREE = {
@@ -156,6 +157,19 @@ async def test_requirements_files_are_read_in(client, tmp_path):
     }
     assert given["pip"]["packages"] == str(path)
     assert client.upload_runtime_env({"pip": ["six"]}) == {"pip": {"packages": ["six"]}}
+
+
+async def test_a_requirements_file_includes_what_is_beside_it(agent, client, tmp_path):
+    project = tmp_path / "project"
+    for directory, version in ((project, "2.0"), (project / "the lists", "1.0")):
+        wheel = write_wheel(directory, "tool", f"print({version})", version=version)
+        (directory / "base.txt").write_text(str(wheel))
+    (project / "the lists/prod.txt").write_text("-r base.txt")
+    given = {"working_dir": str(project), "pip": str(project / "the lists/prod.txt")}
+
+    log = await agent.run("python -m tool", runtime_env=client.upload_runtime_env(given))
+
+    assert log.endswith("\n1.0\n")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -40,6 +40,9 @@ def test_what_is_not_an_address_is_refused(text):
         "redis://user:se@secret@host",
         "https://host/a.zip?signature=secret&b=1",
         "git+https://secret@host/repo.git@main",
+        "git+https://host:8443/repo.git@main",
+        "https://user:a/secret@host/a.zip",
+        "https://host/t/secret-0123/channel",
     ],
 )
 def test_credentials_are_taken_out_of_urls(url):

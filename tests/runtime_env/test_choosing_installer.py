@@ -1,10 +1,8 @@
 """Which requirements and settings are left to pip, without running either installer."""
 
-import os
-
 import pytest
 
-from remora_plugins.runtime_env.python import pip_settings, uv_for_pip
+from remora_plugins.runtime_env.python import pip_settings, uv_for_pip, uv_result
 from remora_plugins.runtime_env.python.requirements import Requirements, logical_lines
 
 HASH = f"--hash=sha256:{'0' * 64}"
@@ -70,6 +68,7 @@ def test_names_and_wheels_go_to_uv(translate, line):
                 "--pre",
                 "--no-binary tool",
                 f"--extra-index-url {INDEX}",
+                f"--extra-index-url {INDEX}/more --index-url {INDEX}",
                 "-f wheels",
                 "--no-index -f wheels -f .",
                 "-i http://index.test/simple",
@@ -116,7 +115,7 @@ def test_uv_is_given_the_index_that_pip_would_use(translate, given):
 
 
 def test_uv_is_given_the_content_of_included_files(translate):
-    files = {"a.txt": "-c c.txt\none\n-r b.txt", "b.txt": "two==${V}", "c.txt": "one<2", "d": "x<3"}
+    files = {"a.txt": "-c c.txt\none\n-r b\\ b", "b b": "two==${V}", "c.txt": "one<2", "d": "x<3"}
 
     found, plan = translate(["-r a.txt"], files=files, V="2", PIP_CONSTRAINT="d")
 
@@ -132,8 +131,32 @@ def test_uv_is_given_the_content_of_included_files(translate):
     ],
 )
 def test_a_package_for_another_python_is_noticed(tmp_path, wanted, is_admitted):
-    os.mkdir(info := tmp_path / "tool-1.0.dist-info")
-    (info / "INSTALLER").write_text("uv")
-    (info / "METADATA").write_text(f"Name: tool\nRequires-Python: {wanted}\n")
+    installed_by_uv(tmp_path, "tool", f"Requires-Python: {wanted}")
 
-    assert (uv_for_pip.disagreement(tmp_path, (3, 11, 2)) is None) == is_admitted
+    assert (uv_result.disagreement(tmp_path, (3, 11, 2)) is None) == is_admitted
+
+
+@pytest.mark.parametrize(
+    ("metadata", "record", "reason"),
+    [
+        ("Requires-Dist: gui==2.0rc1", "cv/__init__.py,sha256=a,1", None),
+        ("Requires-Dist: absent>=2.0rc1", "", None),
+        ("Requires-Dist: gui>=2.0rc1", "", "pre-releases"),
+        ("Requires-Dist: gui>=1.*", "", "not valid"),
+        ("", "cv/__init__.py,sha256=b,1", "both have cv/__init__.py"),
+    ],
+)
+def test_what_pip_might_install_otherwise_is_noticed(tmp_path, metadata, record, reason):
+    installed_by_uv(tmp_path, "gui", record="cv/__init__.py,sha256=a,1")
+    installed_by_uv(tmp_path, "fork", metadata, record)
+
+    found = uv_result.disagreement(tmp_path, (3, 11, 2))
+
+    assert reason in found if reason else found is None
+
+
+def installed_by_uv(site, name, metadata="", record=""):
+    (info := site / f"{name}-1.0.dist-info").mkdir()
+    (info / "INSTALLER").write_text("uv")
+    (info / "METADATA").write_text(f"Name: {name}\n{metadata}\n")
+    (info / "RECORD").write_text(f"{record}\n")

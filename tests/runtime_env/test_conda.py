@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from support.packages import cached, failure, upload, wheel_of, write_wheel
+from support.packages import cached, failure, project_of, upload, wheel_of, write_wheel
 from support.ray import Ray, ray_bin
 from support.wheels import editable_from_git
 
@@ -69,6 +69,20 @@ async def test_a_description_is_built_once_and_leaves_the_nodes_packages_alone(a
     for name in ("idna", "filelock"):
         assert list(ray_bin("minimal").parent.glob(f"lib/*/site-packages/{name}/__init__.py"))
     assert "has no conda environment 'env'" in await failure(agent, {"conda": "env"})
+
+
+async def test_pip_builds_with_the_environment_active(agent):
+    check = "import os, shutil; assert shutil.which('zstd').startswith(os.environ['CONDA_PREFIX'])"
+    conda = {"channels": [CHANNEL], "dependencies": ["zstd", {"pip": ["."]}]}
+    env = {
+        "working_dir": await upload(agent, project_of("mine", check)),
+        "conda": conda | {"variables": {"KEY": "secret"}},
+    }
+
+    log = await agent.run("python -m mine", runtime_env=env)
+
+    assert log.endswith("built\n")
+    assert "secret" not in (await agent.request("GET", "/remora/v1/jobs")).text
 
 
 async def test_what_cannot_be_built_is_named(agent):

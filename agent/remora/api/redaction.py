@@ -5,7 +5,11 @@ from typing import Any
 
 REDACTED = "<redacted>"
 
-_URL_USER = re.compile(r"(?<=://)[^\s/]*@")
+# The first form is for a password with a slash, which a host and its port must not be taken for.
+_URL_USER = re.compile(
+    r"(?<=://)(?:[^\s/@:\[]*+:(?=\d*+[A-Za-z])[^\s@]{1,256}+@(?![^\s/]*@)|[^\s/]*@)"
+)
+_CONDA_TOKEN = re.compile(r"(://[^\s/]++/t/)[A-Za-z0-9-]{8,}+(?=/)")
 _URL_QUERY = re.compile(r"(://[^\s?]{1,2048}\?)[^\s'\"]+")
 
 
@@ -13,16 +17,18 @@ def redact_urls(text: str) -> str:
     """Hide the user, password and query of every URL in `text`: signed URLs are secrets too."""
     if "://" not in text:
         return text
-    return _URL_QUERY.sub(rf"\1{REDACTED}", _URL_USER.sub(f"{REDACTED}@", text))
+    text = _CONDA_TOKEN.sub(rf"\1{REDACTED}", _URL_USER.sub(f"{REDACTED}@", text))
+    return _URL_QUERY.sub(rf"\1{REDACTED}", text)
 
 
 def redact_runtime_env(runtime_env: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Hide the values of `env_vars` and the credentials of URLs."""
+    """Hide the values of variables and the credentials of URLs."""
     if not runtime_env:
         return runtime_env
     hidden: dict[str, Any] = _without_credentials(runtime_env)
-    if isinstance(hidden.get("env_vars"), dict):
-        hidden["env_vars"] = dict.fromkeys(hidden["env_vars"], REDACTED)
+    for holder, key in ((hidden, "env_vars"), (hidden.get("conda"), "variables")):
+        if isinstance(holder, dict) and isinstance(holder.get(key), dict):
+            holder[key] = dict.fromkeys(holder[key], REDACTED)
     return hidden
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -22,15 +23,16 @@ _DEFAULT_EXCLUDES = ".git,.venv,venv,__pycache__"
 _ARCHIVES = {".zip": ".zip", ".tar.gz": ".tar.gz", ".tgz": ".tar.gz", ".tar.xz": ".tar.xz"}
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _WHEEL = re.compile(r"([^-]+-[^-]+)(?:-(\d[^-]*))?((?:-[^-]+){3}\.whl)")
+_INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[=\s]*+[^/$]")
 _CHUNK_BYTES = 256 * 1024
 
 
 def upload_runtime_env(client: Client, given: Mapping[str, Any]) -> dict[str, Any]:
     runtime_env = {key: value for key, value in given.items() if value is not None}
     for installer in runtime_env.keys() & {"pip", "uv"}:
-        runtime_env[installer] = _with_requirements(installer, runtime_env[installer])
+        runtime_env[installer] = _with_requirements(installer, runtime_env)
     conda = runtime_env.get("conda")
-    if isinstance(conda, str) and conda.endswith((".yaml", ".yml")):
+    if isinstance(conda, str) and conda.lower().endswith((".yaml", ".yml")):
         runtime_env["conda"] = read_mapping(_local(conda, "conda"), "the conda file")
 
     excludes = convert(runtime_env.get("excludes", []), list[str], "The runtime_env's excludes")
@@ -45,11 +47,18 @@ def upload_runtime_env(client: Client, given: Mapping[str, Any]) -> dict[str, An
     return runtime_env
 
 
-def _with_requirements(installer: str, value: object) -> dict[str, Any]:
+def _with_requirements(installer: str, runtime_env: Mapping[str, Any]) -> dict[str, Any]:
+    value, root = runtime_env[installer], runtime_env.get("working_dir")
     settings = dict(value) if isinstance(value, dict) else {"packages": value}
     if isinstance(settings.get("packages"), str | Path):
         path = _local(settings["packages"], installer)
-        settings["packages"] = read_requirements(path, f"the {installer} requirements file")
+        lines = read_requirements(path, f"the {installer} requirements file")
+        if isinstance(root, str | Path) and any(map(_INCLUDE.match, lines)):
+            top, file = Path(os.path.expanduser(root)).resolve(), path.resolve()
+            # What a file includes is beside that file, which its lines alone would not tell.
+            if top in file.parent.parents:
+                lines = [shlex.join(["-r", str(file.relative_to(top))])]
+        settings["packages"] = lines
     return settings
 
 

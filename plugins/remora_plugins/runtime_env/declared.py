@@ -16,7 +16,7 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://.", re.DOTALL)
 
 
 def shown(uri: str) -> str:
-    return redact_urls(uri)[:300]
+    return redact_urls(uri.replace(" ", "%20") if "?" in uri else uri)[:300]
 
 
 async def call_unhurried(

@@ -4,6 +4,7 @@ import asyncio
 import importlib.metadata
 import importlib.util
 import json
+import os
 import shutil
 import sys
 import urllib.parse
@@ -111,7 +112,11 @@ async def _fetch_http(agent: Agent, download: Download) -> Fetched:
     # As in Ray, the node's variables choose the proxy, certificates and token, and not the job's.
     env = agent.child_environment()
     # The program runs in another directory than ours.
-    paths = {name: str(Path(env[name]).absolute()) for name in _PATH_VARIABLES if env.get(name)}
+    paths = {
+        name: os.path.abspath(os.path.expanduser(env[name]))
+        for name in _PATH_VARIABLES
+        if env.get(name)
+    }
     return await _fetch_in_process(agent, download, [PROGRAMS / "http_fetch.py"], env | paths)
 
 

@@ -1,11 +1,7 @@
 """`conda`: an environment that the node has, by name or by path, or a description of one."""
 
 import asyncio
-import json
-import os
-import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,12 +10,10 @@ import msgspec
 
 from remora.api import Agent, BadRequest, Job, JobFailure, RuntimeEnvField, Setup
 from remora_plugins.runtime_env.fields.dependencies import check_alone
-from remora_plugins.runtime_env.fields.variables import put_first
 from remora_plugins.runtime_env.python import conda_description
+from remora_plugins.runtime_env.python.conda_activation import activated
 from remora_plugins.runtime_env.python.environments import Wanted, environment
 from remora_plugins.runtime_env.python.interpreter import MATCH_LEVEL, UPGRADE_RAY, Interpreter
-
-_THE_SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
 
 
 async def _accept(agent: Agent, conda: str | dict[str, Any], job: Job) -> None:
@@ -34,7 +28,7 @@ async def _set_up(agent: Agent, conda: str | dict[str, Any], setup: Setup) -> No
     setup.for_workers.pop("conda", None)
     if not conda:
         return
-    if isinstance(conda, dict) or conda.endswith((".yml", ".yaml")):
+    if isinstance(conda, dict) or conda.lower().endswith((".yml", ".yaml")):
         await _set_up_described(agent, await _description(conda, setup), setup)
         return
     # mamba lists those that we built among the user's, and the cache may remove them at any time.
@@ -43,7 +37,7 @@ async def _set_up(agent: Agent, conda: str | dict[str, Any], setup: Setup) -> No
     prefix = next((path for path in places if (path / "conda-meta").is_dir()), None)
     if prefix is None:
         raise JobFailure(f"The node {agent.node_name} has no conda environment {conda[:200]!r}.")
-    await _activate(prefix, conda, {}, setup)
+    setup.env = await activated(setup, setup.env, prefix, conda, {})
     await _give_to_workers(agent, conda, setup)
 
 
@@ -71,7 +65,8 @@ async def _set_up_described(
     built = await environment(agent, Wanted("pip", description.pip_lines, []), setup, description)
     # The channels' Python is seldom the cluster's to the last digit, which Ray asks for by default.
     setup.env.setdefault(MATCH_LEVEL, "minor")
-    await _activate(built.directory, str(built.directory), description.env, setup)
+    prefix = built.directory
+    setup.env = await activated(setup, setup.env, prefix, str(prefix), description.env)
     # By value, because the other nodes need not have the file.
     # An empty description would mean no environment, so it always has one key.
     portable = {"dependencies": [], **msgspec.to_builtins(description)}
@@ -94,40 +89,6 @@ async def _give_to_workers(agent: Agent, conda: str | dict[str, Any], setup: Set
             f"builds another, with conda and a download of itself. To avoid that, {UPGRADE_RAY}."
         )
     return False
-
-
-async def _activate(prefix: Path, name: str, variables: dict[str, str], setup: Setup) -> None:
-    # Done here and not by conda, which takes a second and need not be on the agent's PATH.
-    put_first(setup, "PATH", prefix / "bin")
-    setup.env |= {"CONDA_PREFIX": str(prefix), "CONDA_DEFAULT_ENV": name}
-    if (state := prefix / "conda-meta" / "state").is_file():
-        setup.env |= json.loads(state.read_bytes()).get("env_vars", {})
-    setup.env |= variables
-    if scripts := sorted(prefix.glob("etc/conda/activate.d/*.sh")):
-        await _run_activation(scripts, setup)
-
-
-async def _run_activation(scripts: list[Path], setup: Setup) -> None:
-    """Take over what the scripts change, and nothing that a shell changes by starting."""
-    with tempfile.NamedTemporaryFile() as first, tempfile.NamedTemporaryFile() as last:
-        # No loop, whose variable might be one of the job's.
-        lines = [
-            f"/usr/bin/env -0 >{shlex.quote(first.name)}",
-            *(shlex.join([".", str(script)]) for script in scripts),
-            f"/usr/bin/env -0 >{shlex.quote(last.name)}",
-        ]
-        await setup.run("Activating it", "/bin/bash", "-pc", "\n".join(lines), env=setup.env)
-        before, after = _variables(first.read()), _variables(last.read())
-    if not after:
-        return  # A script has ended the shell.
-    for name in before.keys() - after.keys():
-        setup.env.pop(name, None)
-    setup.env.update(after.items() - before.items())
-
-
-def _variables(listing: bytes) -> dict[str, str]:
-    pairs = (os.fsdecode(pair).partition("=") for pair in listing.split(b"\0") if pair)
-    return {name: value for name, _, value in pairs if name not in _THE_SHELLS_OWN}
 
 
 def _candidates(name: str, env: Mapping[str, str]) -> Iterator[Path]:

@@ -68,7 +68,7 @@ async def environment(
             await installation.make_virtual_environment()
         else:
             await create_with_conda(agent, step, base, conda, env)
-            await installation.complete_conda_environment()
+            await installation.complete_conda_environment(conda.env)
 
     kind, named = ("conda", conda.packages) if conda else (wanted.installer, [])
     entry = await setup.cached(f"{kind}-{digest}", ", ".join([*named, *wanted.lines]), fill)

@@ -13,6 +13,7 @@ from typing import Literal
 from remora.api import Agent, JobFailure, Step
 from remora.api.provisional import remove_tree
 from remora_plugins.runtime_env.python import pip_settings, uv_for_pip, uv_settings
+from remora_plugins.runtime_env.python.conda_activation import activated
 from remora_plugins.runtime_env.python.interpreter import LAYER, Base
 from remora_plugins.runtime_env.python.requirements import Requirements
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
@@ -61,12 +62,15 @@ class Installation:
             await self._install_with_pip(self._requirements.env)
         await self._finish()
 
-    async def complete_conda_environment(self) -> None:
+    async def complete_conda_environment(self, variables: Mapping[str, str]) -> None:
         await self._layer("attach")
         if self._wanted.lines:
             # Outside a virtual environment, pip would clone an editable into where it runs.
             clones = {"PIP_SRC": str(self._directory / "src")}
-            await self._install_with_pip(clones | self._requirements.env)
+            env, prefix = clones | self._requirements.env, self._directory
+            # Builds use the compilers and libraries that conda has just installed.
+            active = await activated(self._step, env, prefix, str(prefix), variables)
+            await self._install_with_pip(active)
         await self._finish()
 
     async def _try_uv(self) -> bool:
@@ -85,8 +89,11 @@ class Installation:
         except JobFailure:
             reason: str | None = "uv failed"
         else:
+            # Imported here, because `packaging` would cost every idle agent memory.
+            from remora_plugins.runtime_env.python.uv_result import disagreement
+
             [site] = self._directory.glob("lib/*/site-packages")
-            reason = await asyncio.to_thread(uv_for_pip.disagreement, site, self._base.release)
+            reason = await asyncio.to_thread(disagreement, site, self._base.release)
         if reason:
             self._step.say(f"{reason}, so pip starts afresh.")
             if not await remove_tree(self._agent, self._directory):

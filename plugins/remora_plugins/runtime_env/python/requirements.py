@@ -91,14 +91,16 @@ class Requirements:
         self.options = [self._expand(option) for option in options]
         for word, following in zip(self.options, [*self.options[1:], ""], strict=False):
             if word.startswith(_INCLUDES + _FIND_LINKS + _EDITABLE):
-                self._note(
-                    word if "=" in word or following[:1] == "-" else f"{word} {following}", root
-                )
+                option, equals, value = word.partition("=")
+                if equals or word in _INCLUDES + _FIND_LINKS + _EDITABLE:
+                    self.note(option, [value if equals else following])
+                else:
+                    self.note(word[:2], [word[2:]])
 
     def note(self, option: str, values: Iterable[str]) -> None:
         """Add an option that the installer gets from its settings."""
         for value in values:
-            self._note(f"{option} {value}", self.root)
+            self._note(f"{option} {shlex.quote(value)}", self.root)
 
     def digest(self) -> str:
         """The same for two working directories that differ only in files that are not installed."""
@@ -119,11 +121,12 @@ class Requirements:
         option, value = match.groups() if (match := _OPTION.fullmatch(line)) else ("", line)
         path = None
         if option in _FIND_LINKS:
-            path = self._note_links(value.strip("'\""), beside)
-        elif option in _INCLUDES and (path := self._path(value.strip("'\""), beside)):
+            path = self._note_links(_unquoted(value), beside)
+        elif option in _INCLUDES and (path := self._path(_unquoted(value), beside)):
             self._include(path, option in _CONSTRAINTS)
         elif option in ("", *_EDITABLE):
-            location = _AFTER_LOCATION.split(re.sub(r"^[\w.\[\], -]+@\s*", "", value))[0].strip()
+            target = _unquoted(value) if option else value
+            location = _AFTER_LOCATION.split(re.sub(r"^[\w.\[\], -]+@\s*", "", target))[0].strip()
             is_path = "/" in location or location[:1] == "." or location.endswith(ARCHIVES)
             if is_path and (project := self._path(location, self.root)):
                 self._add(project, links=False)
@@ -185,6 +188,14 @@ class Requirements:
 def _parts(line: str) -> list[str]:
     """A line may have several options, such as `--no-index --find-links wheels`."""
     return _BEFORE_OPTION.split(line) if line.startswith("-") else [line]
+
+
+def _unquoted(value: str) -> str:
+    """pip reads an option's value as a shell would."""
+    try:
+        return " ".join(shlex.split(value))
+    except ValueError:
+        return value  # Such as a quote in the path of the working_dir.
 
 
 def _sources(project: Path) -> Iterator[Path]:

@@ -4,7 +4,6 @@ Everything here is an allow-list. uv gets requirements that we have read, and no
 files, pip's settings or its own.
 """
 
-import importlib.metadata
 import math
 import os
 import re
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from remora_plugins.runtime_env.python import pip_settings
 from remora_plugins.runtime_env.python.pip_settings import Options
-from remora_plugins.runtime_env.python.requirements import ARCHIVES, Requirements, project_name
+from remora_plugins.runtime_env.python.requirements import ARCHIVES, Requirements
 
 _NAME = r"[A-Za-z0-9][\w.-]*+(?:\s*+\[[\w\s,.-]*+\])?"
 # A range that names a pre-release lets pip take later ones, while uv still prefers a release.
@@ -31,8 +30,6 @@ _WHEEL = re.compile(
     rf"(?:(?=\s){_MARKER})?",
     re.A,
 )
-_PRE_RELEASE_RANGE = re.compile(r"(?:[<>]=?|~=)\s*v?[\d.!]+[-_]?(?:a|b|c|rc|pre|dev)", re.I)
-_PYTHON_CLAUSE = re.compile(r"\s*(<=?|>=?|[=!~]=)\s*(\d+(?:\.\d+)*)(\.\*)?\s*")
 
 _SWITCHES = {"no-index", "no-deps", "require-hashes"}
 # `Requirements` has followed these already, wherever they were given.
@@ -83,23 +80,6 @@ def without_uv_settings(env: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def disagreement(site: Path, python: tuple[int, ...]) -> str | None:
-    """Say why pip might not have chosen what uv has put in `site`. Only metadata can tell."""
-    installers = site.glob("*.dist-info/INSTALLER")
-    infos = [path.parent for path in installers if path.read_bytes().strip() == b"uv"]
-    installed = {project_name(info.name.partition("-")[0]) for info in infos}
-    for info in infos:
-        metadata = importlib.metadata.Distribution.at(info).metadata
-        # uv disregards upper bounds on Python.
-        for wanted in metadata.get_all("Requires-Python", ()):
-            if not all(_admits(clause, python) for clause in wanted.split(",") if clause.strip()):
-                return f"{info.stem} asks for Python {wanted}"
-        for needed in metadata.get_all("Requires-Dist", ()):
-            if project_name(needed) in installed and _PRE_RELEASE_RANGE.search(needed):
-                return f"{info.stem} admits pre-releases with {needed}"
-    return None
-
-
 def _all_options(requirements: Requirements, settings: Options) -> Options | None:
     options = pip_settings.parse(requirements.options, settings)
     if options is None or not options.keys() <= _ALLOWED:
@@ -115,7 +95,7 @@ def _all_options(requirements: Requirements, settings: Options) -> Options | Non
             return None
         elif name == "index-url" and "no-index" not in options:
             options |= {name: [value], "extra-index-url": []}
-        elif name in ("extra-index-url", "find-links", "trusted-host", "only-binary"):
+        elif name in ("find-links", "trusted-host", "only-binary"):
             options[name] = [*options.get(name, ()), value]
         else:
             return None
@@ -181,20 +161,3 @@ def _in_netrc(hosts: Collection[str | None], env: Mapping[str, str]) -> bool:
                 yield from path.read_text(errors="replace").split()
 
     return any(hosts) and not {"default", *hosts}.isdisjoint(words())
-
-
-def _admits(clause: str, python: tuple[int, ...]) -> bool:
-    if not (match := _PYTHON_CLAUSE.fullmatch(clause)):
-        return False
-    bound = tuple(map(int, match[2].split(".")))
-    exact = (*bound, 0, 0)[:3]
-    is_equal = python[: len(bound)] == bound if match[3] else python == exact
-    return {
-        "<": python < exact,
-        "<=": python <= exact,
-        ">": python > exact,
-        ">=": python >= exact,
-        "==": is_equal,
-        "!=": not is_equal,
-        "~=": python >= exact and python[: len(bound) - 1] == bound[:-1],
-    }[match[1]]
