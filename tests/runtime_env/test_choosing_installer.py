@@ -144,6 +144,7 @@ def test_a_package_for_another_python_is_noticed(tmp_path, wanted, is_admitted):
         ("Requires-Dist: gui>=2.0rc1", "", "pre-releases"),
         ("Requires-Dist: gui>=1.*", "", "not valid"),
         ("", "cv/__init__.py,sha256=b,1", "both have cv/__init__.py"),
+        ("", "cv/__init__.py,,", "both have cv/__init__.py"),
     ],
 )
 def test_what_pip_might_install_otherwise_is_noticed(tmp_path, metadata, record, reason):

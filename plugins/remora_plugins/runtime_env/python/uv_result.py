@@ -43,10 +43,11 @@ def _other_choice(info: Path, installed: Collection[str], python: str) -> str | 
 
 def _overlap(infos: list[Path]) -> str | None:
     """Of two versions of a file, pip keeps the dependent's. uv installs both at once."""
-    hashes: dict[str, list[str]] = {}
+    hashes: dict[str, str] = {}
     for info in infos:
         with (info / "RECORD").open(newline="", encoding="utf-8") as record:
-            for path, *hash_and_size in filter(None, csv.reader(record)):
-                if hashes.setdefault(path, hash_and_size) != hash_and_size:
+            for path, hash, *_ in filter(None, csv.reader(record)):
+                version = hash or info.name
+                if hashes.setdefault(path, version) != version:
                     return f"{info.stem} and another package both have {path}"
     return None
