@@ -30,6 +30,7 @@ class Download:
         self._client = client
         self._outages = outages
         self._job = job
+        self._started = min((a.start_time for a in job.attempts if a.start_time), default=math.inf)
         self._route = route
         self._to = to
         self._force = force
@@ -86,8 +87,7 @@ class Download:
         return True
 
     def _came_with_the_job(self, file: JobFile) -> bool:
-        started = min((a.start_time for a in self._job.attempts if a.start_time), default=math.inf)
-        return file.type == "file" and (file.modified_time or 0) < started - _CLOCK_TICK_MS
+        return file.type == "file" and (file.modified_time or 0) < self._started - _CLOCK_TICK_MS
 
     def _is_behind_a_link(self, path: str) -> bool:
         copy = self._to / path

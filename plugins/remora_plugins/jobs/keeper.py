@@ -92,11 +92,14 @@ class Keeper:
         [(total,)] = await self._journal.scan(f"SELECT total(size) {_WANTED}")
         if total <= self._limit:
             return False
-        in_use, waiting = await self._in_use(), False
-        # The newest stays, so that its results can be fetched whatever their size.
-        *older, (_, newest_size, _) = await self._journal.scan(
+        by_age = await self._journal.scan(
             f"SELECT name, size, since {_WANTED} AND size ORDER BY since"
-        ) or [("", 0, 0)]
+        )
+        if not by_age:  # Their jobs were deleted meanwhile.
+            return False
+        # The newest stays, so that its results can be fetched whatever their size.
+        *older, (_, newest_size, _) = by_age
+        in_use, waiting = None, False
         # No other's files go to make room for a directory that can never fit.
         total -= newest_size if newest_size > self._limit else 0
         for name, size, since in sorted(older, key=lambda row: row[1] <= self._limit):
@@ -105,6 +108,8 @@ class Keeper:
             if self._is_being_read(name) or 0 <= now_ms() - since < READERS_PAUSE_SECONDS * 1000:
                 waiting, total = True, total - size
                 continue
+            if in_use is None:  # Not sooner, because it looks at every process.
+                in_use = await self._in_use()
             if name in in_use:
                 await self._journal.write((_UNSETTLE, [name]))
                 self._later.setdefault(name, (time.monotonic(), _FIRST_RECHECK_SECONDS))

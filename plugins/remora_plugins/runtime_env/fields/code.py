@@ -10,6 +10,7 @@ from remora_plugins.runtime_env.declared import shown
 from remora_plugins.runtime_env.fields.variables import put_first
 from remora_plugins.runtime_env.python.environments import Wanted, environment
 from remora_plugins.runtime_env.python.interpreter import Interpreter
+from remora_plugins.runtime_env.python.requirements import project_name
 from remora_plugins.runtime_env.sources import is_wheel
 
 _RAY_WITH_LOCAL_URIS = (2, 61)
@@ -35,7 +36,7 @@ async def _set_up_working_dir(agent: Agent, uri: str, setup: Setup) -> None:
         # Not hard links, through which one job's writes would reach the next.
         copy = ("cp", "-a", "--reflink=auto", f"{package.directory}/.", setup.directory)
         await setup.run(f"Copying {shown(uri)}", *copy, quiet=True)
-    put_first(setup, "PYTHONPATH", setup.directory)
+    put_first(setup.env, "PYTHONPATH", setup.directory)
     if setup.ray_address:
         setup.for_workers["working_dir"] = await _for_workers(agent, package, setup)
 
@@ -52,7 +53,7 @@ async def _set_up_modules(agent: Agent, uris: list[str], setup: Setup) -> None:
         return
     packages = [await setup.unpack(uri) for uri in dict.fromkeys(uris)]
     packages += await _needed_by_wheels(agent, [p for p in packages if is_wheel(p.uri)], setup)
-    put_first(setup, "PYTHONPATH", *(package.directory for package in packages))
+    put_first(setup.env, "PYTHONPATH", *(package.directory for package in packages))
     if setup.ray_address:
         setup.for_workers["py_modules"] = [await _for_workers(agent, p, setup) for p in packages]
 
@@ -60,22 +61,18 @@ async def _set_up_modules(agent: Agent, uris: list[str], setup: Setup) -> None:
 async def _needed_by_wheels(agent: Agent, wheels: list[Package], setup: Setup) -> list[Package]:
     """Ray installs what a wheel depends on. Here that becomes one more module directory."""
     infos = [info for wheel in wheels for info in wheel.directory.glob("*.dist-info")]
-    given = {_project(info.name.partition("-")[0]) for info in infos}
+    given = {project_name(info.name.partition("-")[0]) for info in infos}
     needed = [
         requirement
         for info in infos
         for requirement in importlib.metadata.Distribution.at(info).requires or ()
-        if not re.search(r"\bextra\s*==", requirement) and _project(requirement) not in given
+        if not re.search(r"\bextra\s*==", requirement) and project_name(requirement) not in given
     ]
     if not needed:
         return []
     built = await environment(agent, Wanted("pip", needed, []), setup)
     [site] = built.directory.glob("lib/*/site-packages")
     return [Package(uri="the dependencies of py_modules", directory=site, digest=built.digest)]
-
-
-def _project(requirement: str) -> str:
-    return re.sub(r"[-_.]+", "_", re.split(r"[^\w.-]", requirement)[0]).lower()
 
 
 async def _for_workers(agent: Agent, package: Package, setup: Setup) -> str:

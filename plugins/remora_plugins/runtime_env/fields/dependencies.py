@@ -52,7 +52,7 @@ def _field(name: Literal["pip", "uv"], form: type[Pip] | type[Uv]) -> RuntimeEnv
         wanted = Wanted(name, lines, given.options, given.check, given.version)
         built = await environment(agent, wanted, setup)
         setup.env["VIRTUAL_ENV"] = str(built.directory)
-        put_first(setup, "PATH", built.directory / "bin")
+        put_first(setup.env, "PATH", built.directory / "bin")
         if setup.job and setup.ray_address:
             # Left as null, so that Ray still refuses a second one in `ray.init()`.
             setup.for_workers[name] = None

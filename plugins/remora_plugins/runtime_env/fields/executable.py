@@ -41,7 +41,7 @@ async def _set_up(agent: Agent, command: str, setup: Setup) -> None:
                 (step.directory / name).write_text(_SCRIPT.format(command=command))
                 (step.directory / name).chmod(0o755)
 
-        put_first(setup, "PATH", await setup.cached(f"py_executable {command}", command, fill))
+        put_first(setup.env, "PATH", await setup.cached(f"py_executable {command}", command, fill))
     if (
         setup.ray_address
         and (await agent.require(Interpreter).base(setup)).ray_lacks_py_executable()

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from remora.api import Step
+from remora_plugins.runtime_env.fields.variables import put_first
 
 _THE_SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
 
@@ -16,8 +17,8 @@ async def activated(
     step: Step, env: Mapping[str, str], prefix: Path, name: str, variables: Mapping[str, str]
 ) -> dict[str, str]:
     """Return what `env` becomes in the environment at `prefix`, which has `variables`."""
-    path = ":".join(filter(None, (str(prefix / "bin"), env.get("PATH"))))
-    active = {**env, "PATH": path, "CONDA_PREFIX": str(prefix), "CONDA_DEFAULT_ENV": name}
+    active = {**env, "CONDA_PREFIX": str(prefix), "CONDA_DEFAULT_ENV": name}
+    put_first(active, "PATH", prefix / "bin")
     if (state := prefix / "conda-meta" / "state").is_file():
         active |= json.loads(state.read_bytes()).get("env_vars", {})
     active |= variables

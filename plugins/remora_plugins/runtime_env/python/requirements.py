@@ -22,6 +22,7 @@ _CONSTRAINTS = ("-c", "--constraint")
 _INCLUDES = (*_REQUIREMENTS, *_CONSTRAINTS, "--override")
 _FIND_LINKS = ("-f", "--find-links")
 _EDITABLE = ("-e", "--editable")
+_WITH_PATH = (*_INCLUDES, *_FIND_LINKS, *_EDITABLE)
 _OPTION = re.compile(r"(--[\w-]+|-\w)[=\s]*(.*)", re.DOTALL)
 _BEFORE_OPTION = re.compile(r"\s+(?=--[a-z]|-[rcfi]\s)")
 _REFERENCE_IN_FILE = re.compile(r"\$\{([A-Z0-9_]+)\}")
@@ -90,9 +91,9 @@ class Requirements:
             self.lines.append(" ".join(parts))
         self.options = [self._expand(option) for option in options]
         for word, following in zip(self.options, [*self.options[1:], ""], strict=False):
-            if word.startswith(_INCLUDES + _FIND_LINKS + _EDITABLE):
+            if word.startswith(_WITH_PATH):
                 option, equals, value = word.partition("=")
-                if equals or word in _INCLUDES + _FIND_LINKS + _EDITABLE:
+                if equals or word in _WITH_PATH:
                     self.note(option, [value if equals else following])
                 else:
                     self.note(word[:2], [word[2:]])
