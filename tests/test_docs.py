@@ -9,7 +9,7 @@ import remora.api
 import remora.testing
 from remora.api import AgentSettings, hookspecs
 from remora.discovery import ask_plugin, find_plugins, is_built_in
-from remora.host.routes import own_routes
+from remora.host.http.routes import own_routes
 from support.wheels import PROJECT
 
 PLUGINS, CONFIGURATION, HTTP_API = (

@@ -6,9 +6,12 @@ from typing import Any
 
 import pluggy
 
-from remora.api import API_VERSION, PluginError, RemoraError, hookspecs
+from remora.model.errors import PluginError, RemoraError
 
 GROUP = "remora.plugins"
+
+API_VERSION = 1
+"""A plugin states the version that it was written for, as `REMORA_API = 1`."""
 
 
 def find_plugins(extra: Mapping[str, str] | None = None) -> list[EntryPoint]:
@@ -44,9 +47,8 @@ def import_plugin(entry: EntryPoint) -> object:
 def ask_plugin(entry: EntryPoint, hook: str, **arguments: object) -> list[Any]:
     """Call one plugin's hook outside any agent, and return its answers other than None."""
     manager = pluggy.PluginManager("remora")
-    manager.add_hookspecs(hookspecs)
     manager.register(import_plugin(entry))
-    return list(getattr(manager.hook, hook)(**arguments))
+    return list(getattr(manager.hook, hook)(**arguments)) if hasattr(manager.hook, hook) else []
 
 
 def describe(error: BaseException) -> str:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from remora.api.errors import ConfigError
+from remora.model.errors import ConfigError
 
 
 def default_token_path() -> Path:

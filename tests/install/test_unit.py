@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from remora.host.config import Config
-from remora.host.registry import Registry
+from remora.host.plugins.registry import Registry
 from support.wheels import PROJECT
 
 UNIT = (PROJECT / "systemd/remora.service").read_text()

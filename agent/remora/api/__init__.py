@@ -8,7 +8,24 @@ from typing import TYPE_CHECKING
 
 from remora.api.agent import Agent, time_limit
 from remora.api.cluster import Cluster, Node
-from remora.api.errors import (
+from remora.api.journal import Hold, Holds, Journal, Statement
+from remora.api.processes import Tree, TreeExit, Trees, TreeSpec
+from remora.api.ray import Bridge, RayCluster, RayClusters
+from remora.api.routes import Route, Routes, from_browser, read_body, read_query
+from remora.api.runtime_env import (
+    Download,
+    Fetched,
+    Package,
+    RuntimeEnvField,
+    Setup,
+    Step,
+    UriScheme,
+)
+from remora.api.services import Jobs, LogChunk, Logs
+from remora.api.settings import AgentSettings, Settings
+from remora.api.snapshot import Metric, Partial, Section
+from remora.api.stores import Blobs, Store
+from remora.model.errors import (
     BadRequest,
     ConfigError,
     Conflict,
@@ -23,9 +40,9 @@ from remora.api.errors import (
     TooLarge,
     Unavailable,
 )
-from remora.api.job_files import JobFile, JobFiles
-from remora.api.job_views import DriverInfo, JobDetails, JobPage, JobQuery
-from remora.api.jobs import (
+from remora.model.job_files import JobFile, JobFiles
+from remora.model.job_views import DriverInfo, JobDetails, JobPage, JobQuery
+from remora.model.jobs import (
     Attempt,
     DriverLink,
     Job,
@@ -36,36 +53,12 @@ from remora.api.jobs import (
     Launch,
     Policy,
     Resources,
+    Usage,
     now_ms,
 )
-from remora.api.journal import Hold, Holds, Journal, Statement
-from remora.api.processes import Tree, TreeExit, Trees, TreeSpec, Usage
-from remora.api.ray import (
-    Bridge,
-    RayActor,
-    RayBundle,
-    RayCluster,
-    RayClusters,
-    RayDriver,
-    RayIdentity,
-    RayNode,
-    RayPlacementGroup,
-)
-from remora.api.redaction import redact_runtime_env, redact_urls
-from remora.api.routes import Route, Routes, from_browser, read_body, read_query
-from remora.api.runtime_env import (
-    Download,
-    Fetched,
-    Package,
-    RuntimeEnvField,
-    Setup,
-    Step,
-    UriScheme,
-)
-from remora.api.services import Jobs, LogChunk, Logs
-from remora.api.settings import AgentSettings, Settings
-from remora.api.snapshot import Metric, Partial, Section
-from remora.api.snapshot_views import (
+from remora.model.ray import RayActor, RayBundle, RayDriver, RayIdentity, RayNode, RayPlacementGroup
+from remora.model.redaction import redact_runtime_env, redact_urls
+from remora.model.snapshot_views import (
     Driver,
     Gpu,
     Machine,
@@ -77,9 +70,8 @@ from remora.api.snapshot_views import (
     StreamEvent,
     Submission,
 )
-from remora.api.status import AgentStatus, PluginStatus, StoreStatus
-from remora.api.stores import Blobs, Store
-from remora.api.validation import Duration, Size, convert, encode_json
+from remora.model.status import AgentStatus, PluginStatus, StoreStatus
+from remora.model.validation import Duration, Size, convert, encode_json
 
 if TYPE_CHECKING:
     from remora.api.commands import json_option, pass_client

@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from remora.api.jobs import JobEvent
 from remora.api.journal import Holds, Journal
-from remora.api.marks import provisional
 from remora.api.processes import Trees
 from remora.api.routes import Route
 from remora.api.settings import AgentSettings, Settings
-from remora.api.status import AgentStatus
 from remora.api.stores import Store
+from remora.model.jobs import JobEvent
+from remora.model.marks import provisional
+from remora.model.status import AgentStatus
 
 if TYPE_CHECKING:
     import asyncio

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
 
-from remora.api.job_views import JobQuery
-from remora.api.jobs import Job
 from remora.api.journal import Hold
-from remora.api.marks import provisional
-from remora.api.status import PluginStatus
+from remora.model.job_views import JobQuery
+from remora.model.jobs import Job
+from remora.model.marks import provisional
+from remora.model.status import PluginStatus
 
 if TYPE_CHECKING:
     from aiohttp import web

@@ -9,7 +9,7 @@ import msgspec
 
 import remora
 from remora.api.terminal import print_notice, print_progress
-from remora.api.validation import Duration
+from remora.model.validation import Duration
 
 Command = Callable[..., Any]
 

@@ -16,6 +16,8 @@ from typing import TYPE_CHECKING
 
 import pluggy
 
+from remora.discovery import API_VERSION as API_VERSION
+
 if TYPE_CHECKING:
     from pathlib import Path
 
@@ -23,16 +25,13 @@ if TYPE_CHECKING:
     import prometheus_client
 
     from remora.api.agent import Agent
-    from remora.api.jobs import Attempt, Job, JobEvent, JobPatch, Launch
     from remora.api.journal import Hold
     from remora.api.routes import Route
     from remora.api.runtime_env import RuntimeEnvField, UriScheme
     from remora.api.settings import Settings
     from remora.api.snapshot import Metric, Section
     from remora.api.stores import Store
-
-API_VERSION = 1
-"""A plugin states the version that it was written for, as `REMORA_API = 1`."""
+    from remora.model.jobs import Attempt, Job, JobEvent, JobPatch, Launch
 
 hookspec = pluggy.HookspecMarker("remora")
 hookimpl = pluggy.HookimplMarker("remora")

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from remora.api.marks import provisional
+from remora.model.marks import provisional
 
 Statement = tuple[str, Sequence[object]]
 """SQL and its parameters."""

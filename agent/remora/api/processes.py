@@ -6,13 +6,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
-
-class Usage(msgspec.Struct, frozen=True, kw_only=True):
-    """What a tree has used. `memory_bytes` is its resident memory now, while it runs."""
-
-    cpu_seconds: float = 0.0
-    peak_memory_bytes: int = 0
-    memory_bytes: int | None = None
+from remora.model.jobs import Usage
 
 
 class TreeSpec(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,14 +1,14 @@
 """What the built-in plugins need of each other. Any release may change it."""
 
-from remora.api.addresses import is_loopback, join_address, split_address
 from remora.api.agent import Contribution, Implementation
 from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
-from remora.api.errors import suggestion
-from remora.api.job_views import DrainState
-from remora.api.jobs import JOB_UID_KEY
 from remora.api.ray import auth_variables, find_raylet, home_cluster
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
+from remora.model.addresses import is_loopback, join_address, split_address
+from remora.model.errors import suggestion
+from remora.model.job_views import DrainState
+from remora.model.jobs import JOB_UID_KEY
 
 __all__ = [
     "GPU_VARIABLE",

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import msgspec
 
-from remora.api.jobs import Job
+from remora.model.jobs import Job
 
 GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
 

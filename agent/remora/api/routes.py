@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, Union, cast, get_args, get_origi
 
 import msgspec
 
-from remora.api.errors import BadRequest, TooLarge
-from remora.api.validation import convert
+from remora.model.errors import BadRequest, TooLarge
+from remora.model.validation import convert
 
 if TYPE_CHECKING:
     from aiohttp import web

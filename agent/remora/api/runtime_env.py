@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
-from remora.api.marks import provisional
+from remora.model.marks import provisional
 
 if TYPE_CHECKING:
     from remora.api.agent import Agent
-    from remora.api.jobs import Job
     from remora.api.journal import Hold
+    from remora.model.jobs import Job
 
 
 @dataclass(frozen=True)

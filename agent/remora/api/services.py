@@ -9,10 +9,10 @@ from typing import Protocol
 
 import msgspec
 
-from remora.api.job_views import DrainState, JobDetails, JobPage, JobQuery
-from remora.api.jobs import Job, JobEvent, JobRequest, JobStatus
 from remora.api.journal import Hold
-from remora.api.marks import provisional
+from remora.model.job_views import DrainState, JobDetails, JobPage, JobQuery
+from remora.model.jobs import Job, JobEvent, JobRequest, JobStatus
+from remora.model.marks import provisional
 
 
 class Jobs(Protocol):

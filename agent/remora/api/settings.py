@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import msgspec
 
-from remora.api.validation import Duration
+from remora.model.validation import Duration
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

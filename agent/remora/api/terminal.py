@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import click
 import msgspec
 
-from remora.api.redaction import redact_urls
-from remora.api.validation import encode_json
+from remora.model.redaction import redact_urls
+from remora.model.validation import encode_json
 
 _COLOURS = {
     **dict.fromkeys(("SUCCEEDED", "alive", "running"), "green"),

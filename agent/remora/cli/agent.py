@@ -73,7 +73,7 @@ def agent(**flags: Any) -> None:
     """Run the agent in the foreground. Jobs keep running when it ends."""
     from remora.host import daemon, log
 
-    with log.last_words_as_error():
+    with log.fatal_error_priority():
         daemon.run(load_config(**flags), _greet)
 
 

@@ -68,8 +68,8 @@ def list_plugins(config: Path | None, as_json: bool) -> None:
 
 def _load_all(config: Path | None) -> list[Installed]:
     from remora.host.config import Config
-    from remora.host.registry import Registry
-    from remora.host.routes import own_routes
+    from remora.host.http.routes import own_routes
+    from remora.host.plugins.registry import Registry
 
     logging.disable()  # We print each problem ourselves.
     registry = Registry(Config(config, os.environ, {}), list(own_routes), strict=False)

@@ -10,26 +10,17 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from remora.api import (
-    AgentStatus,
-    BadRequest,
-    Job,
-    JobDetails,
-    JobFile,
-    JobFiles,
-    JobPage,
-    JobQuery,
-    JobRequest,
-    NotFound,
-    RemoraError,
-    Snapshot,
-    StreamEvent,
-)
-from remora.api.marks import provisional
 from remora.client.address import agent_url
 from remora.client.events import follow_events
 from remora.client.outages import Outages
 from remora.client.transport import Reply, Transport
+from remora.model.errors import BadRequest, NotFound, RemoraError
+from remora.model.job_files import JobFile, JobFiles
+from remora.model.job_views import JobDetails, JobPage, JobQuery
+from remora.model.jobs import Job, JobRequest
+from remora.model.marks import provisional
+from remora.model.snapshot_views import Snapshot, StreamEvent
+from remora.model.status import AgentStatus
 
 T = TypeVar("T")
 Query = Mapping[str, object]

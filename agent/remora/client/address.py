@@ -5,8 +5,8 @@ import http.client
 import os
 from urllib.parse import urlsplit
 
-from remora.api import BadRequest, PluginError, RemoraError, Unavailable
-from remora.api.provisional import split_address
+from remora.model.addresses import split_address
+from remora.model.errors import BadRequest, PluginError, RemoraError, Unavailable
 from remora.tokens import find_token
 
 DEFAULT_URL = "http://127.0.0.1:8265"

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
-from remora.api import Conflict, Job, JobFile, RemoraError
 from remora.client.outages import Outages
+from remora.model.errors import Conflict, RemoraError
+from remora.model.job_files import JobFile
+from remora.model.jobs import Job
 
 if TYPE_CHECKING:
     from remora.client import Client

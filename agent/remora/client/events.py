@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from remora.api import StreamEvent, Unavailable
 from remora.client.outages import Outages
+from remora.model.errors import Unavailable
+from remora.model.snapshot_views import StreamEvent
 
 if TYPE_CHECKING:
     from remora.client import Client

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from remora.api import BadRequest
+from remora.model.errors import BadRequest
 
 
 def read_text(path: Path, subject: str) -> str:

@@ -8,7 +8,7 @@ Ray differs from git and from today's pathspec. The last pattern that matches a 
 import re
 from collections.abc import Iterable
 
-from remora.api import BadRequest
+from remora.model.errors import BadRequest
 
 _TOKEN = re.compile(r"\\(?P<escaped>.?)|\[(?P<negated>!?+)(?P<set>\]?+[^\]]*)\]|.", re.DOTALL)
 _WILDCARDS = {"*": "[^/]*", "?": "[^/]"}

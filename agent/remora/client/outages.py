@@ -4,8 +4,8 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from remora.api import Unavailable
 from remora.client.transport import Transport
+from remora.model.errors import Unavailable
 
 # Most restarts are over within this, and are not worth a word.
 _QUIET_SECONDS = 2

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from remora.api import BadRequest
 from remora.client.ignore_rules import IgnoreRules
+from remora.model.errors import BadRequest
 
 _CHUNK_BYTES = 1024 * 1024
 

@@ -9,20 +9,25 @@ import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import urlsplit
 
-from remora import __version__, api
-from remora.api import BadRequest, RemoraError, Unavailable
+from remora import __version__
+from remora.model import errors
+from remora.model.errors import BadRequest, RemoraError, Unavailable
 from remora.tokens import find_token
 
 _CONNECT_SECONDS = 10
 _CHUNK_BYTES = 256 * 1024
 _BY_STATUS: Mapping[int, type[RemoraError]] = {
-    **{kind.status: kind for kind in (BadRequest, api.NotFound, api.Conflict, api.TooLarge)},
-    410: api.NotFound,
-    501: api.NotSupported,
+    **{
+        kind.status: kind
+        for kind in (BadRequest, errors.NotFound, errors.Conflict, errors.TooLarge)
+    },
+    410: errors.NotFound,
+    501: errors.NotSupported,
     **dict.fromkeys((429, 502, 503, 504), Unavailable),
 }
 _BY_CODE: Mapping[str, type[RemoraError]] = {
-    kind.code: kind for kind in (api.DiskFull, api.DuplicateId, api.PluginError, api.StoreRefused)
+    kind.code: kind
+    for kind in (errors.DiskFull, errors.DuplicateId, errors.PluginError, errors.StoreRefused)
 }
 _TOKEN_ADVICE = "Set RAY_AUTH_TOKEN, or copy the agent's ~/.ray/auth_token to this machine."
 

@@ -12,9 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from remora.api import BadRequest, NotFound, TooLarge, convert
 from remora.client import packing
 from remora.client.files import read_mapping, read_requirements
+from remora.model.errors import BadRequest, NotFound, TooLarge
+from remora.model.validation import convert
 
 if TYPE_CHECKING:
     from remora.client import Client

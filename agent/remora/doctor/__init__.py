@@ -14,9 +14,9 @@ from remora.doctor.settings import check_plugins, check_token
 from remora.doctor.state import check_state_dir
 from remora.doctor.store import check_store
 from remora.host.config import Config
-from remora.host.registry import Registry
-from remora.host.routes import own_routes
-from remora.host.state_dir import state_dir_path
+from remora.host.http.routes import own_routes
+from remora.host.plugins.registry import Registry
+from remora.host.storage.state_dir import state_dir_path
 
 _NEED_THE_CONFIG = ("port", "state", "token", "store", "ray")
 

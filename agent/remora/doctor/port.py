@@ -9,7 +9,7 @@ from remora.api.provisional import join_address, split_address
 from remora.doctor.finding import Finding, ok, problem, warning
 from remora.doctor.running import RunningAgent
 from remora.host.errors import StartupError
-from remora.host.listener import Listener, peer_tls
+from remora.host.http.listener import Listener, peer_tls
 
 
 def check_port(settings: AgentSettings, running: RunningAgent | None) -> Finding:

@@ -6,7 +6,7 @@ import subprocess
 from remora.api import AgentSettings, ConfigError
 from remora.doctor.finding import Finding, ok, problem, warning
 from remora.doctor.store import ClusterFacts
-from remora.host.environment import find_ray_python
+from remora.host.processes.environment import find_ray_python
 
 # From its metadata, because importing Ray takes seconds.
 _PRINT_FACTS = (

@@ -10,7 +10,7 @@ import psutil
 
 from remora.api import AgentSettings, AgentStatus, ConfigError
 from remora.api.provisional import join_address
-from remora.host.token import existing_token
+from remora.host.http.token import existing_token
 
 _ANSWER_SECONDS = 5
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}

@@ -7,8 +7,8 @@ import remora
 from remora.api import AgentSettings, ConfigError, redact_urls
 from remora.doctor.finding import Finding, ok, problem, warning
 from remora.doctor.running import RunningAgent
-from remora.host.registry import Registry
-from remora.host.token import existing_token, own_token_file
+from remora.host.http.token import existing_token, own_token_file
+from remora.host.plugins.registry import Registry
 from remora.service.layout import Layout
 from remora.tokens import default_token_path
 

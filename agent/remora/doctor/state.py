@@ -11,10 +11,10 @@ from pathlib import Path
 
 from remora.doctor.finding import Finding, ok, problem, warning
 from remora.doctor.running import RunningAgent
-from remora.host import holds
-from remora.host.journal import FORMAT
-from remora.host.registry import Registry
-from remora.host.state_dir import holds_other_data, unwritable_volume, volumes_in
+from remora.host.plugins.registry import Registry
+from remora.host.storage import holds
+from remora.host.storage.journal import FORMAT
+from remora.host.storage.state_dir import holds_other_data, unwritable_volume, volumes_in
 
 _MIB = 2**20
 _FULL = 1 * _MIB

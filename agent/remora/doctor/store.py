@@ -13,7 +13,7 @@ from remora.doctor.finding import Finding, ok, problem, skipped
 from remora.host.config import Config
 from remora.host.errors import StartupError
 from remora.host.host import Host
-from remora.host.token import existing_token
+from remora.host.http.token import existing_token
 
 _ANSWER_SECONDS = api.Duration(5)
 

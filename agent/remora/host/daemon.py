@@ -13,7 +13,7 @@ from remora.host.config import Config
 from remora.host.errors import StartupError
 from remora.host.host import Host
 from remora.host.log import set_up_logging
-from remora.host.notify import feed_watchdog, notify
+from remora.host.systemd import feed_watchdog, notify
 
 _LINGER_SECONDS = 2
 _MOST_OPEN_FILES = 65536

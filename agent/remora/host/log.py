@@ -54,7 +54,7 @@ def never_log(secrets: Iterable[str | None]) -> None:
 
 
 @contextlib.contextmanager
-def last_words_as_error() -> Iterator[None]:
+def fatal_error_priority() -> Iterator[None]:
     """Give the line that the CLI prints for a refusal its priority, for `journalctl -p err`."""
     try:
         yield

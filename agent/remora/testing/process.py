@@ -150,8 +150,8 @@ class AgentProcess:
         if self.process and self.process.poll() is None:
             await self.kill()
         # Imported here, so that a plugin's tests do not load the host for nothing.
-        from remora.host.trees import ShimTrees
-        from remora.host.watcher import Watcher
+        from remora.host.processes.trees import ShimTrees
+        from remora.host.processes.watcher import Watcher
 
         if (self.state_dir / "trees").is_dir():
             with contextlib.closing(Watcher()) as watcher:

@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from remora.api import Agent, AgentStatus, BadRequest, Route, Routes, Unavailable, encode_json
-from remora.host.plugin import Plugin
+from remora.host.plugins.plugin import Plugin
 
 own_routes = Routes()
 

@@ -8,9 +8,9 @@ import pluggy
 from remora.api import AgentSettings, ConfigError, PluginError, Route, Settings, hookspecs
 from remora.api.provisional import suggestion
 from remora.discovery import describe, find_plugins, import_plugin
-from remora.host import contracts
 from remora.host.config import Config
-from remora.host.plugin import Plugin
+from remora.host.plugins import contracts
+from remora.host.plugins.plugin import Plugin
 
 
 class Registry:

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from remora.api.jobs import JobEvent, JobStatus
-from remora.api.ray import RayActor, RayNode, RayPlacementGroup
-from remora.api.status import PluginStatus, StoreStatus
+from remora.model.jobs import JobEvent, JobStatus
+from remora.model.ray import RayActor, RayNode, RayPlacementGroup
+from remora.model.status import PluginStatus, StoreStatus
 
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True):

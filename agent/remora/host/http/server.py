@@ -7,8 +7,8 @@ from functools import partial
 from aiohttp import web
 
 from remora.api import RemoraError, Route, redact_urls
-from remora.host.auth import READING_METHODS, Denied, Gate
-from remora.host.listener import Listener
+from remora.host.http.auth import READING_METHODS, Denied, Gate
+from remora.host.http.listener import Listener
 
 Answer = Callable[[web.Request], Awaitable[web.StreamResponse]]
 

@@ -6,7 +6,7 @@ from aiosignal import Signal
 
 from remora.api import JobEvent, PluginError, RemoraError
 from remora.api.provisional import Implementation
-from remora.host.plugin import Plugin
+from remora.host.plugins.plugin import Plugin
 
 _MOST_QUEUED = 10_000
 

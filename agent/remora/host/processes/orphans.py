@@ -10,7 +10,7 @@ TREE_VARIABLE = "REMORA_TREE"
 _GIVE_UP_SECONDS = 10
 
 
-def sweep(name: str, session: int, *, session_is_ours: bool) -> None:
+def kill_orphans(name: str, session: int, *, session_is_ours: bool) -> None:
     """Kill whatever carries the tree's name or is in its session, with their descendants.
 
     A session's number is its shim's process id, which a stranger may have by now. So it counts

@@ -6,15 +6,15 @@ from collections.abc import Collection
 from typing import Any
 
 from remora.discovery import describe
-from remora.host.plugin import Plugin
+from remora.host.plugins.plugin import Plugin
 
 
-def blame_strays(plugins: Collection[Plugin]) -> None:
+def report_unhandled_errors(plugins: Collection[Plugin]) -> None:
     """Show each error that reaches the event loop as the last error of the plugin behind it."""
 
     def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = context.get("exception")
-        if error is not None and (plugin := _culprit(error, plugins)):
+        if error is not None and (plugin := _plugin_behind(error, plugins)):
             plugin.report(f"a task of its own failed: {describe(error)}", error)
         else:
             loop.default_exception_handler(context)
@@ -22,7 +22,7 @@ def blame_strays(plugins: Collection[Plugin]) -> None:
     asyncio.get_running_loop().set_exception_handler(handle)
 
 
-def _culprit(error: BaseException, plugins: Collection[Plugin]) -> Plugin | None:
+def _plugin_behind(error: BaseException, plugins: Collection[Plugin]) -> Plugin | None:
     """Return the plugin that is nearest, by package, to the outermost frame of any plugin's."""
     loaded = [plugin for plugin in plugins if plugin.state != "disabled"]
     for frame, _ in traceback.walk_tb(error.__traceback__):

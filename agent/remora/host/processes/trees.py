@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from remora.api import DiskFull, TreeExit, TreeSpec, Unavailable, Usage, now_ms
-from remora.host.spawner import Spawner
-from remora.host.sweep import TREE_VARIABLE, sweep
-from remora.host.watcher import Watcher
+from remora.host.processes.orphans import TREE_VARIABLE, kill_orphans
+from remora.host.processes.spawner import Spawner
+from remora.host.processes.watcher import Watcher
 from remora.shim import procfs, record
 
 _LAUNCH_TRIES = 3
@@ -74,7 +74,8 @@ class ShimTree:
             return ended
         if not self._same_boot:
             return TreeExit(cause="rebooted", time=now_ms())
-        await asyncio.to_thread(sweep, self._path.name, self._start.pid, session_is_ours=seen_alive)
+        name, session = self._path.name, self._start.pid
+        await asyncio.to_thread(kill_orphans, name, session, session_is_ours=seen_alive)
         return TreeExit(cause="shim_lost", time=now_ms())
 
     async def _wait_for_shim(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
-from remora.api.errors import BadRequest, suggestion
+from remora.model.errors import BadRequest, suggestion
 
 T = TypeVar("T")
 

@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
-from remora.api.marks import Provisional
-from remora.api.processes import Usage
-from remora.api.redaction import redact_runtime_env
+from remora.model.marks import Provisional
+from remora.model.redaction import redact_runtime_env
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 
@@ -65,6 +64,14 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     backoff_limit: int = 0
     delete_after_seconds: float | None = None
     keep_files: bool = True
+
+
+class Usage(msgspec.Struct, frozen=True, kw_only=True):
+    """What a tree has used. `memory_bytes` is its resident memory now, while it runs."""
+
+    cpu_seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    memory_bytes: int | None = None
 
 
 class Attempt(msgspec.Struct, frozen=True, kw_only=True):

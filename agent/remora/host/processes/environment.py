@@ -8,8 +8,8 @@ from pathlib import Path
 
 from remora.api import AgentSettings, ConfigError
 from remora.host.config import PREFIX
-from remora.host.state_dir import write_private
-from remora.host.token import own_token_file
+from remora.host.http.token import own_token_file
+from remora.host.storage.state_dir import write_private
 
 _NOT_INHERITED = {
     # systemd's, for this process alone.

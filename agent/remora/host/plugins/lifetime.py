@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from remora.discovery import describe
-from remora.host.plugin import Plugin
+from remora.host.plugins.plugin import Plugin
 
 
 class Lifetime:

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
-from remora.api.errors import BadRequest
-from remora.api.jobs import DriverLink, Job, JobStatus
-from remora.api.marks import provisional
-from remora.api.ray import RayDriver
-from remora.api.redaction import redact_runtime_env
+from remora.model.errors import BadRequest
+from remora.model.jobs import DriverLink, Job, JobStatus
+from remora.model.marks import provisional
+from remora.model.ray import RayDriver
+from remora.model.redaction import redact_runtime_env
 
 Time = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 

@@ -1,0 +1,1 @@
+"""The listening socket, authentication and the HTTP server."""

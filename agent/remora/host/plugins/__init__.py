@@ -1,0 +1,1 @@
+"""Loading plugins, calling their hooks, and keeping their failures apart."""

@@ -1,0 +1,1 @@
+"""Starting process trees under shims, and watching them."""

@@ -1,0 +1,1 @@
+"""The state directory, the journal, holds, and the guard around the cluster store."""
