@@ -24,7 +24,7 @@ import psutil
 from benchmarks.harness import Caller, Row, time_restart, within
 from remora import Client
 from remora.api import Job, JobQuery
-from remora_plugins.jobs.book import EVENTS_KEPT
+from remora_plugins.jobs.repository import EVENTS_KEPT
 
 _FEW = 500
 

@@ -32,7 +32,7 @@ def test_each_forbidden_import_breaks_a_contract(tmp_path):
         ("plugins/remora_plugins/logs", "remora.host.config"),
         ("plugins/remora_plugins/logs", "remora.tokens"),
         ("plugins/remora_plugins/logs", "remora.api.journal"),
-        ("plugins/remora_plugins/logs", "remora_plugins.jobs.book"),
+        ("plugins/remora_plugins/logs", "remora_plugins.jobs.repository"),
         ("agent/remora/host", "remora_plugins.health"),
         ("agent/remora/api", "remora.host.errors"),
     ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -37,6 +37,18 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     """What each plugin's `node_report` hook returned, by plugin."""
 
 
+class JobRecord(Protocol):
+    """The record of an unfinished job of this agent's."""
+
+    @property
+    def job(self) -> Job: ...
+
+    async def change_with_retry(
+        self, edit: Callable[[Job], Job], moved: Sequence[Hold] = ()
+    ) -> None:
+        """Store `edit` of the latest record, and forget the holds that another agent now has."""
+
+
 class Cluster(Protocol):
     """Methods raise `Unavailable` when they need the store or a peer that does not answer."""
 
@@ -54,6 +66,12 @@ class Cluster(Protocol):
         """
 
     @provisional
+    async def get(
+        self, node: Node, path: str, query: Mapping[str, Any], reply: Any, *, wait: float = 0
+    ) -> Any:
+        """Call a route of that agent and no other. It gets `peer_timeout` and `wait` to answer."""
+
+    @provisional
     def claim(self, job: Job) -> AbstractAsyncContextManager[None]:
         """Reserve the id that a caller chose for a new job, or raise `DuplicateId`.
 
@@ -69,6 +87,14 @@ class Cluster(Protocol):
         """Have the owner of a job that `find` returned answer a request about it."""
 
     @provisional
+    async def stop(self, job: Job) -> bool:
+        """Stop a job that `find` returned."""
+
+    @provisional
+    async def delete(self, job: Job, managed_by: str | None) -> None:
+        """Delete a job that `find` returned."""
+
+    @provisional
     async def relay_log(self, job: Job, socket: web.WebSocketResponse) -> None:
         """Send the log of a job that was just handed over to a follower, until the job ends."""
 
@@ -81,5 +107,5 @@ class Cluster(Protocol):
         """Return up to `query.limit` of the other agents' jobs, newest first."""
 
     @provisional
-    async def hand_over(self, job: Job, holds: Sequence[Hold]) -> bool:
-        """Offer a job to the agent `job.handing_to`. False if that refuses or is dead."""
+    async def hand_over(self, record: JobRecord, holds: Sequence[Hold]) -> None:
+        """Offer a job to the agent in its `handing_to`, and record the answer."""

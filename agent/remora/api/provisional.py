@@ -1,13 +1,16 @@
 """What the built-in plugins need of each other. Any release may change it."""
 
 from remora.api.agent import Contribution, Implementation
+from remora.api.cluster import JobRecord
 from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
+from remora.api.job_routes import moved_away, on_owner, websocket
 from remora.api.ray import auth_variables, find_raylet, home_cluster
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
+from remora.api.tasks import first_of
 from remora.model.addresses import is_loopback, join_address, split_address
 from remora.model.errors import suggestion
-from remora.model.job_views import DrainState
+from remora.model.job_views import DrainState, LatestRecords
 from remora.model.jobs import JOB_UID_KEY
 
 __all__ = [
@@ -16,6 +19,8 @@ __all__ = [
     "Contribution",
     "DrainState",
     "Implementation",
+    "JobRecord",
+    "LatestRecords",
     "Packages",
     "Placement",
     "Reservations",
@@ -23,14 +28,18 @@ __all__ = [
     "TreeEntry",
     "auth_variables",
     "find_raylet",
+    "first_of",
     "home_cluster",
     "is_loopback",
     "join_address",
     "listed_gpus",
     "mount_id",
+    "moved_away",
+    "on_owner",
     "remove_tree",
     "split_address",
     "suggestion",
     "thread_count",
     "walk_tree",
+    "websocket",
 ]

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from remora.api.agent import Agent
 from remora.api.stores import Blobs
+from remora.model.job_views import JobDetails
 from remora.model.marks import provisional
 from remora.model.ray import RayActor, RayDriver, RayIdentity, RayNode, RayPlacementGroup
 
@@ -50,8 +51,8 @@ class RayCluster(Protocol):
     async def placement_groups(self) -> list[RayPlacementGroup]: ...
 
     @provisional
-    async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, dict[str, Any]]:
-        """Return the records that Ray's own dashboard keeps, by submission id."""
+    async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, JobDetails | None]:
+        """Return the jobs of Ray's own dashboard by submission id; None for an unreadable one."""
 
     async def kv_get(self, namespace: str, key: str) -> bytes | None: ...
 

@@ -24,7 +24,7 @@ class Jobs(Protocol):
         """Validate a job and put it on disk. `ray_address` replaces the agent's own cluster."""
 
     @provisional
-    async def rehearse(self, request: JobRequest, owner: str) -> Sequence[Hold]:
+    async def dry_run(self, request: JobRequest, owner: str) -> Sequence[Hold]:
         """Check a request that will be submitted later, and store nothing.
 
         The holds that are returned belong to `owner`. Take them to keep its packages until then.
@@ -74,6 +74,12 @@ class Jobs(Protocol):
     async def resolve(self, id: str) -> Job:
         """Return any submission by either id. Raises `NotFound`, or `BadRequest` for a driver."""
 
+    async def stop_any(self, id: str) -> bool:
+        """Start to end any submission, by either id. False if it had ended already."""
+
+    async def delete_any(self, id: str, *, managed_by: str | None = None) -> None:
+        """Remove any finished submission, by either id, as `delete` does."""
+
     async def page(self, query: JobQuery) -> JobPage:
         """Return a page of any agent's jobs, not redacted."""
 
@@ -103,10 +109,7 @@ class Jobs(Protocol):
 
     @provisional
     async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
-        """Become the owner of a job that a peer hands over. Safe to repeat.
-
-        `Conflict` is a definite refusal. After any other error the peer must ask again.
-        """
+        """Store and run a job that a peer hands over, or pass on its stop. Safe to repeat."""
 
 
 class LogChunk(msgspec.Struct, frozen=True):

@@ -55,7 +55,7 @@ class Core:
         self.watcher = stack.enter_context(contextlib.closing(Watcher()))
         self.trees = ShimTrees(state.path / "trees", self.watcher)
         stack.push_async_callback(self.trees.close)
-        self.holds = holds.JournalHolds(self.journal, self._give_back)
+        self.holds = holds.JournalHolds(self.journal, self._release_hold)
         self.peers = self._peer_session()
         stack.push_async_callback(self.peers.close)
 
@@ -96,7 +96,7 @@ class Core:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=5),
         )
 
-    async def _give_back(self, hold: api.Hold) -> None:
+    async def _release_hold(self, hold: api.Hold) -> None:
         for release in self.implementations("release_hold"):
             if release.plugin == hold.plugin:
                 await release(hold=hold)

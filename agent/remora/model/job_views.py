@@ -1,6 +1,7 @@
 """Jobs as clients see them: Ray's shape, and our pages."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterable
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 import msgspec
 
@@ -9,8 +10,10 @@ from remora.model.jobs import DriverLink, Job, JobStatus
 from remora.model.marks import provisional
 from remora.model.ray import RayDriver
 from remora.model.redaction import redact_runtime_env
+from remora.model.snapshot_views import Submission
 
 Time = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+R = TypeVar("R", Job, Submission)
 
 
 class DriverInfo(msgspec.Struct, frozen=True):
@@ -113,6 +116,11 @@ class JobQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         """A job's place in the order; pages run from the highest to the lowest."""
         return job.start_time, job.uid
 
+    @provisional
+    def first_page(self, jobs: Iterable[Job]) -> list[Job]:
+        """Merge jobs from several sources into one page."""
+        return sorted(LatestRecords(jobs).records(), key=self.position, reverse=True)[: self.limit]
+
     @staticmethod
     def cursor_after(job: Job) -> str:
         return f"{job.start_time}.{job.uid}"
@@ -154,6 +162,24 @@ class JobPage(msgspec.Struct, frozen=True, kw_only=True):
     next_cursor: str | None = None
     warning: str | None = None
     """Says so if other agents' jobs are missing."""
+
+
+class LatestRecords(Generic[R]):
+    """One record for each job. In a hand-over two agents have one, and the higher revision wins."""
+
+    def __init__(self, records: Iterable[R] = ()) -> None:
+        self._latest: dict[str, tuple[int, R | None]] = {}
+        self.add(records)
+
+    def add(self, records: Iterable[R], *, listed: bool = False) -> None:
+        """Records that are `listed` already are not kept, but still supersede older ones."""
+        for record in records:
+            key = record.uid or record.id
+            if self._latest.get(key, (-1, None))[0] <= record.revision:
+                self._latest[key] = record.revision, None if listed else record
+
+    def records(self) -> list[R]:
+        return [record for _, record in self._latest.values() if record]
 
 
 class DrainState(msgspec.Struct, frozen=True, kw_only=True):

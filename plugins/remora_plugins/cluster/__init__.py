@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 
 from remora.api import Agent, Cluster, Route, Settings, hookimpl, time_limit
 from remora_plugins.cluster import heartbeat
-from remora_plugins.cluster.alone import Alone
-from remora_plugins.cluster.endpoints import table
+from remora_plugins.cluster.routes import table
 from remora_plugins.cluster.service import SharedCluster
 from remora_plugins.cluster.settings import ClusterSettings
+from remora_plugins.cluster.standalone import Standalone
 
 REMORA_API = 1
 
@@ -30,7 +30,7 @@ def routes() -> Iterable[Route]:
 @hookimpl
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
     shared = SharedCluster(agent) if agent.store.shared else None
-    service: Cluster = shared or Alone(agent)
+    service: Cluster = shared or Standalone(agent)
     agent.provide(Cluster, service)
     if shared:
         agent.provide(SharedCluster, shared)

@@ -1,7 +1,6 @@
-"""Having a peer answer a request, so that the caller cannot tell, even when it goes wrong."""
+"""Proxying a request, a stream or a websocket to a peer, errors and broken connections too."""
 
 import asyncio
-import contextlib
 from urllib.parse import quote
 
 import aiohttp
@@ -10,7 +9,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from remora.api import Agent, Job, Node, RemoraError, Unavailable, from_browser
-from remora_plugins.cluster.peers import ERROR_HEADER, Peers, first_of
+from remora.api.provisional import first_of, websocket
+from remora_plugins.cluster.peers import ERROR_HEADER, Peers, peer_error
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
@@ -23,9 +23,7 @@ _PASSED_ON = (
 )
 _LARGEST_WHOLE_CHUNK_BYTES = 64 * 1024
 _NOT_PASSED_BACK = ("Connection", "Date", "Keep-Alive", "Server", "Set-Cookie", "Transfer-Encoding")
-_PING_SECONDS = 5
-# A suspended caller must still be able to answer our pings when it resumes.
-_CLOSE_SECONDS = 24 * 3600
+_LARGEST_MESSAGE_BYTES = 4 * 1024 * 1024
 
 
 class Forwarder:
@@ -54,7 +52,7 @@ class Forwarder:
             raise Unavailable("The agents do not agree yet on who should answer this; ask again.")
         headers = {name: request.headers[name] for name in _PASSED_ON if name in request.headers}
         if from_browser(request):
-            # The request travels with our token, and must not gain by that.
+            # The request travels with our token, so mark it, or the peer would show it secrets.
             headers["Sec-Fetch-Mode"] = "same-origin"
         return headers | {_VIA_HEADER: " ".join(via), "Accept-Encoding": "identity"}
 
@@ -85,14 +83,16 @@ class Forwarder:
     async def _websocket(
         self, request: web.Request, node: Node, url: URL, headers: dict[str, str]
     ) -> web.StreamResponse:
-        async with await self._connect(node, url, headers) as peer:
-            caller = web.WebSocketResponse(timeout=_CLOSE_SECONDS, compress=False)
-            await caller.prepare(request)
-            pinging = asyncio.create_task(_keep_pinging(caller))
-            try:
-                await _pump_both_ways(peer, caller, node)
-            finally:
-                pinging.cancel()
+        async with (
+            await self._connect(node, url, headers) as peer,
+            websocket(request, _LARGEST_MESSAGE_BYTES) as caller,
+        ):
+            down = asyncio.create_task(_pump(peer, caller))
+            if await first_of(down, _pump(caller, peer)) == 0:
+                # Ray's client takes any close frame for the end of the job, so we invent none.
+                if (code := down.result()) is None:
+                    raise _broke_off(node)
+                await caller.close(code=code)
         return caller
 
     async def _connect(
@@ -102,15 +102,10 @@ class Forwarder:
             try:
                 return await self._agent.peers.ws_connect(url, headers=headers)
             except aiohttp.WSServerHandshakeError as refusal:
-                raise _PeerRefused(node, refusal) from None
-
-
-class _PeerRefused(RemoraError):
-    def __init__(self, node: Node, refusal: aiohttp.WSServerHandshakeError) -> None:
-        self.status = refusal.status if refusal.status >= 400 else 502
-        self.code = CIMultiDict(refusal.headers or ()).get(ERROR_HEADER, self.code)
-        self.retry_after = Unavailable.retry_after if self.status == 503 else None
-        super().__init__(f"The agent on {node.name!r} refuses this websocket ({self.code}).")
+                status = refusal.status if refusal.status >= 400 else 502
+                code = CIMultiDict(refusal.headers or ()).get(ERROR_HEADER, RemoraError.code)
+                message = f"The agent on {node.name!r} refuses this websocket ({code})."
+                raise peer_error(status, code, message) from None
 
 
 async def _next_chunk(reply: aiohttp.ClientResponse, node: Node) -> bytes:
@@ -124,24 +119,6 @@ async def _next_chunk(reply: aiohttp.ClientResponse, node: Node) -> bytes:
     except aiohttp.ClientError:
         raise _broke_off(node) from None
     return chunk
-
-
-async def _keep_pinging(caller: web.WebSocketResponse) -> None:
-    """The peer's pings end here, and a proxy in front of us drops an idle connection."""
-    with contextlib.suppress(ConnectionError):
-        while True:
-            await asyncio.sleep(_PING_SECONDS)
-            await caller.ping()
-
-
-async def _pump_both_ways(peer: Socket, caller: Socket, node: Node) -> None:
-    down = asyncio.create_task(_pump(peer, caller))
-    await first_of(down, asyncio.create_task(_pump(caller, peer)))
-    if not down.cancelled():
-        # Ray's client takes any close frame for the end of the job, so we invent none.
-        if (code := down.result()) is None:
-            raise _broke_off(node)
-        await caller.close(code=code)
 
 
 async def _pump(source: Socket, target: Socket) -> int | None:

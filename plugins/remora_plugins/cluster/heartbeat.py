@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from remora.api import Agent, Unavailable, now_ms
 from remora_plugins.cluster import records
+from remora_plugins.cluster.own_node import OwnNode
 from remora_plugins.cluster.records import REFILL, Until, encode
-from remora_plugins.cluster.report import OwnNode
 from remora_plugins.cluster.settings import ClusterSettings
 
 # Only an agent that has registered before can tell a replaced store from a new cluster's.
@@ -34,8 +34,8 @@ class Heartbeat:
         self._was_missing = False
         self._refill_until = 0
         self.registrations = 0
-        """How often our key has been found missing, and with it perhaps all else of ours."""
-        self.doubt = asyncio.Event()
+        """How often our key has been found missing, which means that we must publish again."""
+        self.resync_needed = asyncio.Event()
         """Set when the store may no longer hold what we have published."""
 
     async def keep_beating(self) -> None:
@@ -43,7 +43,7 @@ class Heartbeat:
             for _ in range(_BEATS_PER_CHECK):
                 await asyncio.sleep(self._settings.heartbeat)
                 await self.beat_when_possible()
-            self.doubt.set()
+            self.resync_needed.set()
 
     async def beat_when_possible(self) -> None:
         while not await self.beat():  # noqa: ASYNC110 - in an outage this sends nothing
@@ -55,23 +55,23 @@ class Heartbeat:
                 await self._own.refresh()
             await self._send()
         except Unavailable:
-            self.doubt.set()
+            self.resync_needed.set()
             return False
         return True
 
-    async def say_goodbye(self) -> None:
+    async def mark_stopped(self) -> None:
         stopped = replace(self._own.current(), state="unreachable")
         # Writing to a store that has lost our key would hide that loss from our next start.
         if await self._agent.store.get(self._key):
             await self._agent.store.put(self._key, encode(stopped))
 
-    async def read_whole(self, keys: Sequence[str]) -> dict[str, bytes]:
-        """Read keys. If one is missing, raise unless its absence can be believed."""
+    async def read_unless_refilling(self, keys: Sequence[str]) -> dict[str, bytes]:
+        """Read keys. If one is missing while a replaced store is being refilled, raise."""
         found = await self._agent.store.get_many([*keys, self._key, REFILL])
         if all(key in found for key in keys):
             return found
         async with self._sending:
-            pass  # A beat that is under way may have put our key back, and knows why.
+            pass  # Wait for a beat that is under way, which may be registering us again.
         if self._key not in found or self._was_missing:
             await self._send()
         refill = records.read(found, REFILL, Until)
@@ -99,14 +99,14 @@ class Heartbeat:
                 await self._register()
                 self._was_missing = False
             if (time.monotonic() - self._sent) * 1000 > self._settings.silent_after_ms:
-                self.doubt.set()  # Peers may have taken us for dead, and deleted a job.
+                self.resync_needed.set()  # Peers may have taken us for dead, and deleted a job.
             self._sent = time.monotonic()
 
     async def _register(self) -> None:
         store, forgotten = self._agent.store, records.forgotten_key(self._agent.id)
         self.registrations += 1
         self._own.ray_node.expect_change()
-        self.doubt.set()
+        self.resync_needed.set()
         if await store.get(forgotten):
             self._agent.log.warning("This agent had been forgotten; it registers again.")
             await store.delete(forgotten)

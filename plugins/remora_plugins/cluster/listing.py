@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator
 from msgspec.structs import replace
 
 from remora.api import Agent, Job, JobQuery, Jobs, Node, Unavailable, now_ms
+from remora.api.provisional import LatestRecords
 from remora_plugins.cluster import records
-from remora_plugins.cluster.directory import PEERS_AT_ONCE, Directory, as_last_known, unreachable
-from remora_plugins.cluster.ids import Ids
-from remora_plugins.cluster.peers import Peers, Silent, each
+from remora_plugins.cluster.claims import Claims
+from remora_plugins.cluster.membership import PEERS_AT_ONCE, Membership, as_last_known, unreachable
+from remora_plugins.cluster.peers import Peers, Unreachable, each
 from remora_plugins.cluster.settings import ClusterSettings
 
 _BATCH = 200
@@ -17,25 +18,24 @@ _PURGES_AT_ONCE = 4
 
 
 class Listing:
-    def __init__(self, agent: Agent, directory: Directory, peers: Peers, ids: Ids) -> None:
+    def __init__(self, agent: Agent, membership: Membership, peers: Peers, claims: Claims) -> None:
         self._agent = agent
-        self._directory = directory
+        self._membership = membership
         self._peers = peers
-        self._ids = ids
+        self._claims = claims
         self._keep_dead_ms = agent.settings(ClusterSettings).keep_dead_for * 1000
         self._purging: set[str] = set()
 
-    async def everything(self) -> AsyncGenerator[list[Job]]:
-        # In mid hand-over both agents have the job, so an offer counts only if nobody took it.
-        offered: list[Job] = []
-        taken: set[str] = set()
+    async def all_jobs(self) -> AsyncGenerator[list[Job]]:
+        # An offered job is listed last, once it is known whether its new owner has it.
+        offered = LatestRecords[Job]()
         for node in await self._owners():
             async with contextlib.aclosing(self._jobs_of(node, JobQuery(limit=_BATCH))) as batches:
                 async for batch in batches:
-                    offered += [job for job in batch if job.handing_to]
-                    taken |= {job.uid for job in batch if job.handed_from}
+                    offered.add(job for job in batch if job.handing_to)
+                    offered.add((job for job in batch if job.handed_from), listed=True)
                     yield [j for j in batch if not (j.handing_to or self._is_listed_here(j))]
-        yield [job for job in offered if job.uid not in taken and not self._is_listed_here(job)]
+        yield [job for job in offered.records() if not self._is_listed_here(job)]
 
     async def page(self, query: JobQuery) -> list[Job]:
         newest: list[Job] = []
@@ -47,9 +47,7 @@ class Listing:
             narrowed, seen = replace(query, since=since, limit=min(query.limit, _BATCH)), 0
             async with contextlib.aclosing(self._jobs_of(node, narrowed)) as batches:
                 async for batch in batches:
-                    by_uid = {j.uid: j for j in sorted(newest + batch, key=lambda j: j.revision)}
-                    newest = sorted(by_uid.values(), key=query.position, reverse=True)
-                    del newest[query.limit :]
+                    newest = query.first_page(newest + batch)
                     if (seen := seen + len(batch)) >= query.limit:
                         return
 
@@ -57,9 +55,9 @@ class Listing:
         return newest
 
     async def _owners(self, name: str | None = None) -> list[Node]:
-        named = [node for node in await self._directory.others() if name in (None, node.name)]
+        named = [node for node in await self._membership.others() if name in (None, node.name)]
         # All are called at once, so that the silent ones cost one time limit between them.
-        owners = await self._directory.survey(named, trusting=False)
+        owners = await self._membership.probe(named, trust_heartbeats=False)
         expired = {node.id for node in owners if self._has_expired(node)}
         for agent_id in expired - self._purging:
             self._purging.add(agent_id)
@@ -70,10 +68,10 @@ class Listing:
         while node.state == "alive":
             try:
                 batch: list[Job] = await self._peers.call(
-                    node, "page", query, list[Job], patience=4
+                    node, "POST", "page", body=query, reply=list[Job], wait=self._peers.long_wait
                 )
-            except Silent as silence:
-                node = unreachable(node, silence)
+            except Unreachable as error:
+                node = unreachable(node, error)
                 break
             yield batch
             if len(batch) < query.limit:
@@ -110,7 +108,7 @@ class Listing:
         try:
             async with contextlib.aclosing(self._copies(agent_id, JobQuery())) as batches:
                 async for copies in batches:
-                    await each(self._ids.delete_for_dead_owner, copies, _PURGES_AT_ONCE)
+                    await each(self._claims.delete_for_dead_owner, copies, _PURGES_AT_ONCE)
             for key in (records.cursor_key, records.agent_key, records.forgotten_key):
                 await self._agent.store.delete(key(agent_id))
         except Unavailable:

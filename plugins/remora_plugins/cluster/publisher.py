@@ -5,17 +5,19 @@ import contextlib
 from collections.abc import Sequence
 
 from remora.api import Agent, Job, Jobs, Unavailable, now_ms
+from remora.api.provisional import first_of
 from remora_plugins.cluster import records
 from remora_plugins.cluster.heartbeat import RETRY_SECONDS, Heartbeat
-from remora_plugins.cluster.peers import each, first_of
+from remora_plugins.cluster.peers import each
 from remora_plugins.cluster.records import Claim, Cursor, encode
 
 _BATCH = 100
 _WRITES_AT_ONCE = 4
 # Within this pause a short job ends, and so is written once and not three times.
 _BETWEEN_BATCHES_SECONDS = 0.2
-# The journal keeps a tombstone for a day. Well before that, we look for copies that lost theirs.
-_SWEEP_AFTER_MS = 12 * 3600 * 1000
+# The journal keeps a tombstone for a day. After a pause of half that, the store may hold copies
+# whose tombstones are gone.
+_ORPHAN_CHECK_AFTER_MS = 12 * 3600 * 1000
 
 
 class Publisher:
@@ -36,7 +38,7 @@ class Publisher:
         jobs = self._agent.find(Jobs)
         self._highest = max(self._highest, jobs.sequence if jobs else 0)
         while jobs:
-            self._heartbeat.doubt.clear()
+            self._heartbeat.resync_needed.clear()
             try:
                 while not await self.publish_batch(jobs):
                     await self._heartbeat.prolong_refill()
@@ -45,8 +47,7 @@ class Publisher:
                 continue
             await asyncio.sleep(_BETWEEN_BATCHES_SECONDS)
             await first_of(
-                asyncio.create_task(jobs.changed_after(self._published)),
-                asyncio.create_task(self._heartbeat.doubt.wait()),
+                jobs.changed_after(self._published), self._heartbeat.resync_needed.wait()
             )
 
     async def publish_batch(self, jobs: Jobs) -> bool:
@@ -57,13 +58,13 @@ class Publisher:
         if changes:
             await self._publish(jobs, [job for _, job in changes])
             if await self._write_cursor(changes[-1][0]):
-                # The store was emptied in mid-batch, so this cursor vouches for nothing.
+                # The store was reset during the batch, so publish everything again.
                 await self._write_cursor(0)
                 return False
         return len(changes) < _BATCH
 
     async def drop_stale_claim(self, jobs: Jobs, id: str) -> None:
-        """Remove our claim to an id if no job stands behind it, as after a crash or a delete."""
+        """Remove our claim to an id if we have no such job, as after a crash or a delete."""
         with contextlib.suppress(Unavailable):
             async with self._changing_claims:
                 key = records.claim_key(id)
@@ -77,10 +78,10 @@ class Publisher:
         cursor = records.read(found, self._cursor_key, Cursor)
         # A cursor that is ahead of the journal means that the journal is from a backup.
         if cursor is None or cursor.sequence > self._highest:
-            await self._sweep(jobs)
+            await self._delete_orphaned_copies(jobs)
         elif registrations == self._registrations:
-            if cursor.sequence < jobs.sequence and now_ms() - cursor.time > _SWEEP_AFTER_MS:
-                await self._sweep(jobs)
+            if cursor.sequence < jobs.sequence and now_ms() - cursor.time > _ORPHAN_CHECK_AFTER_MS:
+                await self._delete_orphaned_copies(jobs)
             return cursor.sequence
         await self._write_cursor(0)
         self._registrations = registrations
@@ -93,7 +94,7 @@ class Publisher:
         self._published = sequence
         return was_missing
 
-    async def _sweep(self, jobs: Jobs) -> None:
+    async def _delete_orphaned_copies(self, jobs: Jobs) -> None:
         for key in await self._store.keys(records.copies_prefix(self._agent.id)):
             if jobs.by_uid(records.position_of(key)[1]) is None:
                 await self._store.delete(key)

@@ -1,6 +1,6 @@
 """What we keep in the store, and under which keys.
 
-The only conditional write is put-if-absent, so each key has one writer for as long as that lives.
+The only conditional write is put-if-absent, so only its agent writes a key while it is alive.
 """
 
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Cursor(msgspec.Struct, frozen=True, kw_only=True):
-    """How far an agent has published. It is in the store, so it shares the fate of the copies."""
+    """How far an agent has published. It is kept in the store, and so is lost with the copies."""
 
     format: int = FORMAT
     sequence: int
@@ -38,7 +38,7 @@ class Cursor(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Until(msgspec.Struct, frozen=True, kw_only=True):
-    """A note that holds until a time."""
+    """A marker that expires."""
 
     format: int = FORMAT
     time: int

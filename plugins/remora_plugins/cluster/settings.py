@@ -15,7 +15,7 @@ class ClusterSettings(Settings, frozen=True):
 
     @property
     def silent_after_ms(self) -> int:
-        """The age at which a heartbeat no longer vouches for its agent."""
+        """The age at which a heartbeat is overdue."""
         return int(3 * self.heartbeat * 1000)
 
     @property

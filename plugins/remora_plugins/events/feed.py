@@ -4,15 +4,22 @@ import asyncio
 import contextlib
 from typing import Annotated
 
-import aiohttp
 import msgspec
 from aiohttp import web
 
-from remora.api import Agent, JobEvent, Jobs, Routes, Unavailable, read_query, time_limit
+from remora.api import (
+    Agent,
+    Cluster,
+    JobEvent,
+    Jobs,
+    Node,
+    Routes,
+    read_query,
+    time_limit,
+)
 
 _PATH = "/remora/v1/events/local"
 _BATCH = 500
-_PEER_PATIENCE_SECONDS = 1.5
 
 table = Routes()
 
@@ -60,21 +67,9 @@ async def read_own(agent: Agent, query: FeedQuery) -> Feed:
     return Feed(agent=agent.id, position=position)
 
 
-async def read_peer(agent: Agent, id: str, url: str, query: FeedQuery) -> Feed:
-    given = {
-        key: value for key, value in msgspec.structs.asdict(query).items() if value is not None
-    }
-    timeout = aiohttp.ClientTimeout(total=query.wait + _PEER_PATIENCE_SECONDS)
-    try:
-        async with agent.peers.get(url + _PATH, params=given, timeout=timeout) as response:
-            body = await response.read()
-        if response.status != 200:
-            raise Unavailable(f"Its agent answers: {body[:300].decode(errors='replace')}")
-        feed = msgspec.json.decode(body, type=Feed)
-    except (aiohttp.ClientError, OSError, msgspec.DecodeError):
-        raise Unavailable("Its agent does not answer.") from None
-    if feed.agent != id:
-        raise Unavailable("Another agent has taken its address.")
+async def read_peer(agent: Agent, node: Node, query: FeedQuery) -> Feed:
+    given = {"wait": query.wait} | ({} if query.after is None else {"after": query.after})
+    feed: Feed = await agent.require(Cluster).get(node, _PATH, given, Feed, wait=query.wait)
     return feed
 
 

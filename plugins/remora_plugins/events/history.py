@@ -28,8 +28,8 @@ MIGRATIONS = [
     """
 ]
 
-# A job never goes back: what was read twice, or has been overtaken, is left out.
-_ADD_IF_NEWS = """
+# Skips a duplicate, and an event that is older than one that its job has already.
+_ADD_IF_NEWER = """
     INSERT INTO event_history SELECT NULL, 'job', ?1, ?2, ?3
     WHERE NOT EXISTS (SELECT 1 FROM event_history WHERE uid = ?1 AND revision >= ?2)
 """
@@ -78,7 +78,7 @@ class History:
         await self._write(
             (remember, (source.id, source.name, source.url, position)),
             *([_reset(lost)] if lost else []),
-            *((_ADD_IF_NEWS, (e.uid, e.revision, msgspec.json.encode(e))) for e in events),
+            *((_ADD_IF_NEWER, (e.uid, e.revision, msgspec.json.encode(e))) for e in events),
         )
 
     async def forget(self, source: Source, reason: str) -> None:

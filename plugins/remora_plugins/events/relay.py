@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from remora.api import Agent, Cluster, JobEvent, RemoraError
+from remora.api import Agent, Cluster, JobEvent, Node, RemoraError
 from remora_plugins.events.feed import Feed, FeedQuery, read_own, read_peer
 from remora_plugins.events.history import History, Source
 
 _LONG_POLL_SECONDS = 10
 _RETRY_SECONDS = 1
-_ROLL_CALL_SECONDS = 3
+_DISCOVERY_SECONDS = 3
 # Lets a burst of events share one write, and leaves the journal to the jobs meanwhile.
 _BETWEEN_READS_SECONDS = 0.02
 _ALL_PEERS = "*"
@@ -21,22 +21,24 @@ class Relay:
         self.history = History(agent)
         self._agent = agent
         self._consumers = 0
-        self._following: Following | None = None
+        self._subscription: Subscription | None = None
 
     @contextlib.contextmanager
-    def subscribed(self) -> Iterator["Following"]:
-        following = self._following = self._following or Following(self._agent, self.history)
+    def subscribed(self) -> Iterator["Subscription"]:
+        subscription = self._subscription = self._subscription or Subscription(
+            self._agent, self.history
+        )
         self._consumers += 1
         try:
-            yield following
+            yield subscription
         finally:
             self._consumers -= 1
             if not self._consumers:
-                following.task.cancel()
-                self._following = None
+                subscription.task.cancel()
+                self._subscription = None
 
 
-class Following:
+class Subscription:
     def __init__(self, agent: Agent, history: History) -> None:
         self._agent = agent
         self._history = history
@@ -60,16 +62,16 @@ class Following:
 
     async def _follow_all(self) -> None:
         agent, known = self._agent, self._history.sources()
-        # Nobody can resume from a history that is empty, so that need not start in the past.
+        # No consumer can resume from an empty history, so past events are not fetched for one.
         start = 0 if known else None
         try:
             async with self._followers:
                 for source in [*known, Source(agent.id, agent.node_name, agent.url, start)]:
                     self._add(source)
-                await self._call_roll(start)
+                await self._discover_agents(start)
                 while agent.store.shared:
-                    await asyncio.sleep(_ROLL_CALL_SECONDS)
-                    await self._call_roll()
+                    await asyncio.sleep(_DISCOVERY_SECONDS)
+                    await self._discover_agents()
         finally:
             self._history.wake_readers()
 
@@ -81,7 +83,7 @@ class Following:
                 self._behind.add(source.id)
             self._followers.create_task(self._follow(source))
 
-    async def _call_roll(self, start: int | None = 0) -> None:
+    async def _discover_agents(self, start: int | None = 0) -> None:
         agent = self._agent
         try:
             nodes = await agent.require(Cluster).nodes() if agent.store.shared else []
@@ -102,11 +104,12 @@ class Following:
                 feed = await self._read(source, source.position, wait)
                 await self._record(source, feed, first=not wait)
             except RemoraError as error:
-                # Whatever it does from now on is news, so it must not be skipped later.
+                # Once it answers, read it from its start, so that no event is skipped.
                 source.position, wait = source.position or 0, 0
                 if await self._forgotten(source):
                     return self._note(source.id, None)
-                self._note(source.id, str(error))
+                silent = error.code == "agent_unreachable"
+                self._note(source.id, "Its agent does not answer." if silent else str(error))
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             if not feed.more:
@@ -118,7 +121,16 @@ class Following:
         query = FeedQuery(after, wait)
         if source.id == self._agent.id:
             return await read_own(self._agent, query)
-        return await read_peer(self._agent, source.id, source.url, query)
+        # From our own record of its address, so that events keep coming while the store is down.
+        node = Node(
+            id=source.id,
+            name=source.name,
+            url=source.url,
+            version="",
+            start_time=0,
+            heartbeat_time=0,
+        )
+        return await read_peer(self._agent, node, query)
 
     async def _record(self, source: Source, feed: Feed, *, first: bool) -> None:
         events = []
@@ -136,7 +148,7 @@ class Following:
         It wrote those before it let the jobs go, so they are there by now.
         """
         if id not in self._sources:
-            await self._call_roll()
+            await self._discover_agents()
         events: list[JobEvent] = []
         if source := self._sources.get(id):
             feed = Feed(agent=id, position=source.position or 0, more=True)

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from remora.api import Agent, BadRequest, Routes, Unavailable, read_query, time_limit
 from remora_plugins.events.history import History
-from remora_plugins.events.relay import Following, Relay
+from remora_plugins.events.relay import Relay, Subscription
 
 _ID = re.compile(r"([\w-]{1,64})\.([0-9]{1,18})")
 _BATCH = 200
@@ -41,9 +41,9 @@ async def events(agent: Agent, request: web.Request) -> web.StreamResponse:
         raise BadRequest(f"The Last-Event-ID {given[:80]!r} is not an id that a stream gives out.")
     relay = agent.require(Relay)
     response = web.StreamResponse(headers=_HEADERS)
-    with relay.subscribed() as following:
+    with relay.subscribed() as subscription:
         await response.prepare(request)
-        stream = _Stream(agent.id, relay.history, following)
+        stream = _Stream(agent.id, relay.history, subscription)
         async with contextlib.aclosing(stream.frames(last)) as frames:
             async for frame in frames:
                 await response.write(frame)
@@ -51,10 +51,10 @@ async def events(agent: Agent, request: web.Request) -> web.StreamResponse:
 
 
 class _Stream:
-    def __init__(self, agent_id: str, history: History, following: Following) -> None:
+    def __init__(self, agent_id: str, history: History, subscription: Subscription) -> None:
         self._agent_id = agent_id
         self._history = history
-        self._following = following
+        self._subscription = subscription
         self._number = 0
 
     async def frames(self, last: re.Match[str] | None) -> AsyncGenerator[bytes]:
@@ -62,28 +62,28 @@ class _Stream:
             self._number = int(last[2])
             yield self._frame("ready", {})
         else:
-            # What happened while nobody listened is being fetched, and is no news to a newcomer.
-            while not (self._following.caught_up or self._following.task.done()):
+            # Past events are being fetched, and a new consumer starts after them.
+            while not (self._subscription.caught_up or self._subscription.task.done()):
                 await self._history.changed.wait()
             self._number = self._history.latest
             foreign = {"reason": "Another agent gave out that event id."}
             yield self._frame("reset", foreign) if last else self._frame("ready", {})
 
         missing: dict[str, str] = {}
-        while not self._following.task.done():
+        while not self._subscription.task.done():
             changed = self._history.changed
-            if missing != self._following.missing:
-                missing = self._following.missing
+            if missing != self._subscription.missing:
+                missing = self._subscription.missing
                 yield self._frame("missing", {"nodes": missing})
-            if news := self._news():
-                yield news
+            if frames := self._new_frames():
+                yield frames
                 continue
             try:
                 await asyncio.wait_for(changed.wait(), _KEEP_ALIVE_SECONDS)
             except TimeoutError:
                 yield b":\n\n"
 
-    def _news(self) -> bytes:
+    def _new_frames(self) -> bytes:
         rows = self._history.after(self._number, _BATCH)
         if rows is None:
             self._number = self._history.latest

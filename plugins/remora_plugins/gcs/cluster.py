@@ -5,8 +5,11 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgspec
+
 from remora.api import (
     Agent,
+    JobDetails,
     RayActor,
     RayDriver,
     RayIdentity,
@@ -69,7 +72,7 @@ class GcsCluster:
         )
         session = (await self._current_identity()).session if reply.jobs else ""
         # Filtered here as well, because an older GCS ignores the filter.
-        rows = (row for row in reply.jobs if id is None or _driver_goes_by(row, id))
+        rows = (row for row in reply.jobs if id is None or _has_id(row, id))
         return sorted((tables.driver(row, session) for row in rows), key=lambda d: d.start_time)
 
     async def nodes(self) -> list[RayNode]:
@@ -96,7 +99,7 @@ class GcsCluster:
         groups = (tables.placement_group(row, version) for row in reply.groups)
         return sorted(groups, key=lambda group: group.id)
 
-    async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, dict[str, Any]]:
+    async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, JobDetails | None]:
         keys = [(_DASHBOARD_JOB + (id or "")).encode()]
         if id is None:
             keys = (await self._call("InternalKVKeys", key=keys[0], namespace=b"job")).results
@@ -105,10 +108,8 @@ class GcsCluster:
         reply = await self._call(
             "InternalKVMultiGet", listing=id is None, keys=keys, namespace=b"job"
         )
-        return {
-            pair.key.decode().removeprefix(_DASHBOARD_JOB): tables.json_object(pair.value)
-            for pair in reply.results
-        }
+        found = {p.key.decode().removeprefix(_DASHBOARD_JOB): p.value for p in reply.results}
+        return {id: _dashboard_job(id, record) for id, record in found.items()}
 
     async def kv_get(self, namespace: str, key: str) -> bytes | None:
         reply = await self._call("InternalKVGet", key=key.encode(), namespace=namespace.encode())
@@ -135,7 +136,17 @@ class GcsCluster:
         return await self.connection.call(name, timeout=limit, **fields)
 
 
-def _driver_goes_by(row: Any, id: str) -> bool:
+def _dashboard_job(id: str, stored: bytes) -> JobDetails | None:
+    record = tables.json_object(stored)
+    try:
+        runtime_env = msgspec.json.decode(record.get("runtime_env_json") or "null")
+        fields = {"runtime_env": runtime_env, **record, "type": "SUBMISSION", "submission_id": id}
+        return msgspec.convert(fields, JobDetails, strict=False)
+    except msgspec.MsgspecError:
+        return None
+
+
+def _has_id(row: Any, id: str) -> bool:
     submitted_as = (b"job_submission_id", id.encode())
     return bool(row.id.hex() == id) or any(
         (pair.key, pair.value) == submitted_as for pair in row.config.metadata

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from remora.api import Route, hookimpl
-from remora_plugins.job_files.endpoints import table
+from remora_plugins.job_files.routes import table
 
 REMORA_API = 1
 

@@ -3,9 +3,10 @@
 from collections.abc import AsyncIterator, Iterable, Sequence
 
 from remora.api import Agent, Hold, Jobs, Route, Settings, hookimpl, time_limit
-from remora_plugins.jobs import own_routes, ray_routes, schema
-from remora_plugins.jobs.everywhere import AllJobs
+from remora_plugins.jobs import ray_routes, schema
+from remora_plugins.jobs.catalog import Catalog
 from remora_plugins.jobs.retention import Retention
+from remora_plugins.jobs.routes import table
 from remora_plugins.jobs.settings import JobSettings
 from remora_plugins.jobs.shared_directory import check_setting
 
@@ -24,28 +25,28 @@ def journal_migrations() -> Sequence[str]:
 
 @hookimpl
 def routes() -> Iterable[Route]:
-    return [*ray_routes.table, *own_routes.table]
+    return [*ray_routes.table, *table]
 
 
 @hookimpl
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
     check_setting(agent)
-    jobs = AllJobs(agent)
+    jobs = Catalog(agent)
     service: Jobs = jobs
     agent.provide(Jobs, service)
-    agent.provide(AllJobs, jobs)
+    agent.provide(Catalog, jobs)
     agent.supervise(Retention(agent, jobs).enforce)
-    agent.supervise(jobs.keeper.keep)
+    agent.supervise(jobs.collector.run)
     yield
 
 
 @hookimpl
 @time_limit(None)
 async def recover(agent: Agent) -> None:
-    await agent.require(AllJobs).recover()
+    await agent.require(Catalog).recover()
 
 
 @hookimpl
 @time_limit(None)
 async def release_hold(agent: Agent, hold: Hold) -> None:
-    await agent.require(AllJobs).end_attempt(hold.owner)
+    await agent.require(Catalog).end_attempt(hold.owner)

@@ -1,4 +1,4 @@
-"""Each job's own directory, from its first attempt until it is handed to the keeper."""
+"""Each job's own directory, from its first attempt until it is handed to the collector."""
 
 import asyncio
 import contextlib

@@ -17,9 +17,9 @@ from remora.api import (
 )
 from remora.api.provisional import JOB_UID_KEY
 
-# What Ray knows only adds to a record, so a slow GCS must not hold up a status or an answer.
-_PATIENCE_SECONDS = 1.0
-# Loading Ray takes several times this, so a quicker job is spared a call that costs as much as it.
+# These lookups only add detail to a record, so a slow GCS must not delay a job or a reply.
+_TIMEOUT_SECONDS = 1.0
+# Importing Ray takes several times this, so a quicker job has no driver and needs no GCS call.
 _TOO_SOON_FOR_A_DRIVER_MS = 250
 _TOO_LITTLE_CPU_FOR_A_DRIVER_SECONDS = 0.03
 
@@ -34,7 +34,7 @@ def with_drivers(job: Job, drivers: Iterable[RayDriver]) -> Job:
     return replace(job, drivers=known, ray_session=known[-1].session)
 
 
-def too_slight_for_a_driver(job: Job, until: int, usage: Usage | None = None) -> bool:
+def too_short_for_a_driver(job: Job, until: int, usage: Usage | None = None) -> bool:
     """Whether the current attempt has had too little time, and CPU if known, to start one."""
     started = job.attempts[-1].start_time if job.attempts else None
     return (
@@ -44,22 +44,22 @@ def too_slight_for_a_driver(job: Job, until: int, usage: Usage | None = None) ->
     )
 
 
-async def ask_for_drivers(agent: Agent, job: Job) -> list[RayDriver] | None:
+async def find_drivers(agent: Agent, job: Job) -> list[RayDriver] | None:
     """Return the drivers that may be this job's, or None if its cluster does not answer."""
     if job.ray_address is None:
         return []
     with contextlib.suppress(Unavailable, TimeoutError):
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             return await agent.require(RayClusters).at(job.ray_address).drivers(job.id)
     return None
 
 
-async def ask_for_place(agent: Agent, job: Job) -> tuple[str | None, str | None]:
+async def find_session_and_node(agent: Agent, job: Job) -> tuple[str | None, str | None]:
     """Return the session and the node that the job runs in, as far as its cluster tells."""
     if job.ray_address is None:
         return None, None
     with contextlib.suppress(Unavailable, TimeoutError):
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             cluster = agent.require(RayClusters).at(job.ray_address)
             node = await cluster.local_node()
             identity = cluster.last_identity or await cluster.identity()

@@ -87,18 +87,18 @@ def _of_cluster(agent: Agent, job: Job) -> dict[str, str]:
 
 
 def _as_placed(agent: Agent, job: Job, launch: Launch, placement: Placement) -> Launch:
-    """The job's cluster and its reservation have the last word, over `env_vars` too."""
+    """The variables of the job's cluster and reservation override its `env_vars`."""
     variables = (job.runtime_env or {}).get("env_vars") or {}
     binding = placement.devices(launch.env)
     if job.ray_address is None:
         # The workers of a Ray that the job starts for itself can have no more than the job.
-        return _overruled(launch, binding, binding)
+        return _overridden(launch, binding, binding)
     binding |= thread_count(launch.env, job.resources.amounts if job.resources else {})
     binding |= {name: text for name, text in _of_cluster(agent, job).items() if name in variables}
-    return _overruled(launch, binding, auth_variables(agent, job.ray_address))
+    return _overridden(launch, binding, auth_variables(agent, job.ray_address))
 
 
-def _overruled(launch: Launch, env: dict[str, str], of_workers: dict[str, str]) -> Launch:
+def _overridden(launch: Launch, env: dict[str, str], of_workers: dict[str, str]) -> Launch:
     for_workers = dict(launch.worker_runtime_env)
     if given := for_workers.get("env_vars"):
         for_workers["env_vars"] = {name: of_workers.get(name, text) for name, text in given.items()}

@@ -18,16 +18,15 @@ from remora.api import (
     JobRequest,
     JobStatus,
     NotFound,
-    RemoraError,
     Unavailable,
 )
 from remora.api.provisional import DrainState, Packages, Reservations, home_cluster
 from remora_plugins.jobs import drivers, requests
-from remora_plugins.jobs.book import Book
-from remora_plugins.jobs.keeper import Keeper
+from remora_plugins.jobs.directory_collector import DirectoryCollector
 from remora_plugins.jobs.launch import attempt_hold
 from remora_plugins.jobs.pages import read_page
 from remora_plugins.jobs.queue import Queue
+from remora_plugins.jobs.repository import Repository
 from remora_plugins.jobs.run import Run
 from remora_plugins.jobs.settings import JobSettings
 
@@ -48,33 +47,33 @@ class LocalJobs:
         settings = agent.settings(JobSettings)
         [(draining,)] = agent.journal.read("SELECT draining FROM job_state")
         self._agent = agent
-        self._book = Book(agent)
+        self._repository = Repository(agent)
         self._queue = Queue(settings.max_running, settings.max_queued, draining=bool(draining))
         self._runs: dict[str, Run] = {}
         self._arriving = 0
         self._changing_finished = asyncio.Lock()
         self._taking_over = asyncio.Lock()
-        self.keeper = Keeper(agent, self._book.directories, self._drop_files)
-        self.directory = self._book.directories.of
-        self.reading_files = self._book.directories.reading
-        self.is_being_read = self._book.directories.is_being_read
-        self.log_path = self._book.log_path
-        self.handed_over = self._book.handed_over
-        self.counts = self._book.counts
-        self.changed_after = self._book.changed_after
-        self.changes = self._book.changes
-        self.events = self._book.events
+        self.collector = DirectoryCollector(agent, self._repository.directories, self._drop_files)
+        self.directory = self._repository.directories.of
+        self.reading_files = self._repository.directories.reading
+        self.is_being_read = self._repository.directories.is_being_read
+        self.log_path = self._repository.log_path
+        self.handed_over = self._repository.handed_over
+        self.counts = self._repository.counts
+        self.changed_after = self._repository.changed_after
+        self.changes = self._repository.changes
+        self.events = self._repository.events
         self.drain_state = self._queue.state
 
     @property
     def sequence(self) -> int:
-        return self._book.sequence
+        return self._repository.sequence
 
     async def recover(self) -> None:
         """Adopt what is running, and record what ended while no agent was there."""
         ended = []
-        for job in self._book.unfinished():
-            run = Run(self._agent, self._book, self._queue, job)
+        for job in self._repository.unfinished():
+            run = Run(self._agent, self._repository, self._queue, job)
             tree = run.adopt()
             self._begin(run)
             if (not tree.running) if tree else job.status is JobStatus.RUNNING:
@@ -86,11 +85,11 @@ class LocalJobs:
                         await self.changed_after(self.sequence)
 
     def get(self, id: str) -> Job | None:
-        stored = self._book.get(id)
+        stored = self._repository.get(id)
         return stored and self.current(stored)
 
     def by_uid(self, uid: str) -> Job | None:
-        stored = self._book.by_uid(uid)
+        stored = self._repository.by_uid(uid)
         return stored and self.current(stored)
 
     def current(self, stored: Job, *, measured: bool = False) -> Job:
@@ -117,38 +116,25 @@ class LocalJobs:
             private_cluster=ray_address is not None,
             managed_by=managed_by,
         )
-        if self._book.get(job.id):
+        if self._repository.get(job.id):
             raise DuplicateId(job.id)
         return await self._accept(job, [], claim=requests.chosen_id(request) is not None)
 
-    async def rehearse(self, request: JobRequest, owner: str) -> Sequence[Hold]:
+    async def dry_run(self, request: JobRequest, owner: str) -> Sequence[Hold]:
         job = requests.new_job(self._agent, request)
-        return await self._ask_plugins(replace(job, uid=owner, ray_address=self._home_address()))
+        return await self._run_accept_hooks(
+            replace(job, uid=owner, ray_address=self._home_address())
+        )
 
     async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
         async with self._taking_over:
-            if self._book.by_uid(job.uid) is None:
-                ours = replace(
-                    job,
-                    owner=self._agent.id,
-                    node=self._agent.node_name,
-                    agent_url=self._agent.url,
-                    ray_address=self._home_address(),
-                    handed_from=job.owner,
-                    handing_to=None,
-                    files=None,
-                    # Above whatever the old owner still writes, so that our copy wins.
-                    revision=job.revision + 2,
-                )
-                try:
-                    await self._accept(ours, holds, claim=False)
-                except RemoraError as error:
-                    raise Conflict(str(error)) from None
+            if self._repository.by_uid(job.uid) is None:
+                await self._accept(replace(job, ray_address=self._home_address()), holds)
             elif job.stop_requested and (run := self._runs.get(job.uid)):
                 await run.stop()
 
     async def stop(self, id: str, *, failure: str | None = None) -> bool:
-        job = self._book.get(id)
+        job = self._repository.get(id)
         if job is None:
             raise no_such_job(id)
         run = await self._run_of(job.uid)
@@ -160,7 +146,7 @@ class LocalJobs:
         return stopped
 
     async def delete(self, id: str, *, managed_by: str | None = None) -> None:
-        job = self._book.get(id)
+        job = self._repository.get(id)
         if job is None:
             raise no_such_job(id)
         if not job.status.final:
@@ -171,14 +157,14 @@ class LocalJobs:
         if job.managed_by not in (None, managed_by):
             raise BadRequest(f"Job {id!r} belongs to {job.managed_by}; delete that instead.")
         # The files go first, to make room on a full disk. A large tree need not be waited for.
-        removal = self._agent.spawn(self.keeper.remove_unless_in_use(job.uid))
+        removal = self._agent.spawn(self.collector.remove_unless_in_use(job.uid))
         await asyncio.wait([removal], timeout=_REMOVAL_SECONDS)
         await self.erase(job.uid)
 
     async def erase(self, uid: str) -> None:
         """Leave only a tombstone of a finished job."""
         async with self._changing_finished:
-            job = self._book.by_uid(uid)
+            job = self._repository.by_uid(uid)
             if job is None or job.deleted:
                 return
             # The log goes first: on a full disk, that makes the room for the tombstone.
@@ -186,18 +172,18 @@ class LocalJobs:
             tombstone = replace(
                 job, deleted=True, entrypoint="", runtime_env=None, metadata=None, message=""
             )
-            await asyncio.shield(self._book.transition(job, tombstone))
+            await asyncio.shield(self._repository.transition(job, tombstone))
 
     async def _drop_files(self, uid: str) -> None:
         async with self._changing_finished:
-            job = self._book.by_uid(uid)
+            job = self._repository.by_uid(uid)
             if job and job.files == "kept" and not job.deleted:
                 dropped = replace(job, files="dropped", message=f"{job.message}\n{_DROPPED}")
-                await asyncio.shield(self._book.transition(job, dropped))
+                await asyncio.shield(self._repository.transition(job, dropped))
 
     async def end_attempt(self, attempt_key: str) -> None:
         await self._agent.trees.remove(attempt_key)
-        await self._book.directories.discard(attempt_key)
+        await self._repository.directories.discard(attempt_key)
 
     async def refreshed(self, job: Job) -> Job:
         return await self.with_fresh_drivers(self.current(job, measured=True))
@@ -207,15 +193,15 @@ class LocalJobs:
         if job.status is JobStatus.RUNNING and (run := self._runs.get(job.uid)):
             await run.look_for_drivers()
             return replace(job, drivers=run.job.drivers, ray_session=run.job.ray_session)
-        found = await drivers.ask_for_drivers(self._agent, job) if job.drivers_unknown else None
+        found = await drivers.find_drivers(self._agent, job) if job.drivers_unknown else None
         if found is None:
             return job
         with contextlib.suppress(Unavailable):
             async with self._changing_finished:
-                latest = self._book.by_uid(job.uid)
+                latest = self._repository.by_uid(job.uid)
                 if latest and latest.status.final and latest.drivers_unknown and not latest.deleted:
                     linked = replace(drivers.with_drivers(latest, found), drivers_unknown=False)
-                    await asyncio.shield(self._book.transition(latest, linked))
+                    await asyncio.shield(self._repository.transition(latest, linked))
         return drivers.with_drivers(job, found)
 
     async def set_draining(self, draining: bool, *, stop: bool = False) -> DrainState:
@@ -228,7 +214,7 @@ class LocalJobs:
     async def _run_of(self, uid: str) -> Run | None:
         # A reader can see a new job on disk a moment before its run begins.
         while uid not in self._runs:
-            job = self._book.by_uid(uid)
+            job = self._repository.by_uid(uid)
             if job is None or job.status.final or job.owner != self._agent.id:
                 return None
             await self.changed_after(self.sequence)
@@ -238,17 +224,17 @@ class LocalJobs:
         home = home_cluster(self._agent)
         return home.address if home else None
 
-    async def _accept(self, job: Job, holds: Sequence[Hold], *, claim: bool) -> Job:
+    async def _accept(self, job: Job, holds: Sequence[Hold], *, claim: bool = False) -> Job:
         self._queue.check_room(len(self._runs) + self._arriving)
         self._arriving += 1
         try:
-            holds = [*holds, *await self._ask_plugins(job)]
+            holds = [*holds, *await self._run_accept_hooks(job)]
             async with await self._claim(job) if claim else contextlib.nullcontext():
                 return await asyncio.shield(self._store_and_begin(job, holds))
         finally:
             self._arriving -= 1
 
-    async def _ask_plugins(self, job: Job) -> list[Hold]:
+    async def _run_accept_hooks(self, job: Job) -> list[Hold]:
         if job.runtime_env:
             self._agent.require(Packages)
         if job.resources:
@@ -267,10 +253,10 @@ class LocalJobs:
 
     async def _store_and_begin(self, job: Job, holds: Sequence[Hold]) -> Job:
         if job.resources is None and self._queue.has_free_place():
-            # It starts at once, so its attempt's hold comes along and spares it a write.
+            # It starts at once, so its attempt's hold shares this write and saves a sync.
             holds = [*holds, attempt_hold(self._agent, job)]
-        job = await self._book.transition(None, job, take=holds)
-        self._begin(Run(self._agent, self._book, self._queue, job))
+        job = await self._repository.transition(None, job, take=holds)
+        self._begin(Run(self._agent, self._repository, self._queue, job))
         return job
 
     def _begin(self, run: Run) -> None:

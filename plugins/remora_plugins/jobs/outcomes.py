@@ -106,7 +106,7 @@ def after(job: Job, outcome: Outcome, settings: JobSettings) -> Job:
         exit_code=outcome.exit_code,
         error_type=outcome.error_type,
     )
-    # A retry that was called off while it waited was never an attempt.
+    # A retry that is stopped or passes the deadline before it starts is not listed as an attempt.
     called_off = job.retry_at and outcome.error_type in (None, DEADLINE_EXCEEDED) and not begun
     attempts = (*(job.attempts[:-1] if begun else job.attempts), attempt)
     job = replace(

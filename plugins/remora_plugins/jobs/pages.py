@@ -1,7 +1,7 @@
 """Reading a page of this agent's jobs, at a cost that does not grow with their number."""
 
 from remora.api import Job, JobQuery, JobStatus, Journal
-from remora_plugins.jobs.book import decode_job
+from remora_plugins.jobs.repository import decode_job
 
 _PAIR = "{0}.key = ? AND {0}.value = ?"
 
@@ -13,8 +13,7 @@ async def read_page(journal: Journal, query: JobQuery) -> list[Job]:
     walks = [_select(query, status) for status in statuses]
     sql = " UNION ALL ".join(f"SELECT record FROM ({select})" for select, _ in walks)
     rows = await journal.scan(sql, *(value for _, values in walks for value in values))
-    jobs = [decode_job(record) for (record,) in rows]
-    return sorted(jobs, key=query.position, reverse=True)[: query.limit]
+    return query.first_page(decode_job(record) for (record,) in rows)
 
 
 def _select(query: JobQuery, status: JobStatus | None) -> tuple[str, list[object]]:

@@ -11,7 +11,7 @@ _PREFIX = "remora/"
 _TEN_YEARS = 10 * 365 * 86400
 
 
-def _whole(lowest: int, highest: int) -> Callable[[str], int]:
+def _integer(lowest: int, highest: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not (re.fullmatch(r"[+-]?[0-9]{1,12}", text) and lowest <= int(text) <= highest):
             raise ValueError(f"a whole number from {lowest} to {highest}")
@@ -32,18 +32,18 @@ def _seconds(*, zero: bool) -> Callable[[str], float]:
     return parse
 
 
-def _truth(text: str) -> bool:
+def _boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise ValueError("true or false")
     return text.lower() == "true"
 
 
 _PARSERS: Mapping[str, Callable[[str], Any]] = {
-    "remora/priority": _whole(-(2**31), 2**31 - 1),
+    "remora/priority": _integer(-(2**31), 2**31 - 1),
     "remora/active-deadline-seconds": _seconds(zero=False),
-    "remora/backoff-limit": _whole(0, 1000),
+    "remora/backoff-limit": _integer(0, 1000),
     "remora/delete-after-seconds": _seconds(zero=True),
-    "remora/keep-files": _truth,
+    "remora/keep-files": _boolean,
 }
 
 

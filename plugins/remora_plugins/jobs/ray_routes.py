@@ -7,7 +7,6 @@ from aiohttp import web
 
 from remora.api import (
     Agent,
-    Cluster,
     JobDetails,
     JobRequest,
     Jobs,
@@ -67,21 +66,14 @@ async def get_job(agent: Agent, request: web.Request) -> JobDetails:
 
 
 @table.post("/api/jobs/{id}/stop", reply=Stopped)
-async def stop_job(agent: Agent, request: web.Request) -> Stopped | web.StreamResponse:
+async def stop_job(agent: Agent, request: web.Request) -> Stopped:
     """Start to end a job. `stopped` is false if it had ended already."""
-    jobs = agent.require(Jobs)
-    job = await jobs.resolve(request.match_info["id"])
-    if job.owner != agent.id:
-        return await agent.require(Cluster).forward_job(request, job)
-    return Stopped(await jobs.stop(job.id))
+    return Stopped(await agent.require(Jobs).stop_any(request.match_info["id"]))
 
 
 @table.delete("/api/jobs/{id}", reply=Deleted)
-async def delete_job(agent: Agent, request: web.Request) -> Deleted | web.StreamResponse:
-    """Remove a finished job and its log."""
-    jobs = agent.require(Jobs)
-    job = await jobs.resolve(request.match_info["id"])
-    if job.owner != agent.id:
-        return await agent.require(Cluster).forward_job(request, job)
-    await jobs.delete(job.id)
+async def delete_job(agent: Agent, request: web.Request) -> Deleted:
+    """Remove a finished job and its log. One that a plugin manages needs `?managed_by=`."""
+    managed_by = request.query.get("managed_by")
+    await agent.require(Jobs).delete_any(request.match_info["id"], managed_by=managed_by)
     return Deleted(True)

@@ -1,10 +1,10 @@
-"""The record of one unfinished job, which its run and its callers change in turn."""
+"""The record of one unfinished job, which its run and its callers change under one lock."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 
 from remora.api import Hold, Job, Unavailable
-from remora_plugins.jobs.book import Book
+from remora_plugins.jobs.repository import Repository
 
 Edit = Callable[[Job], Job]
 
@@ -12,9 +12,9 @@ _RETRY_SECONDS = 0.5
 
 
 class LiveRecord:
-    def __init__(self, book: Book, job: Job) -> None:
-        self._book = book
-        self._turn = asyncio.Lock()
+    def __init__(self, repository: Repository, job: Job) -> None:
+        self._repository = repository
+        self._lock = asyncio.Lock()
         self._owner = job.owner
         self.job = job
         self.problem: str | None = None
@@ -26,16 +26,16 @@ class LiveRecord:
     async def change(self, edit: Edit, moved: Sequence[Hold] = ()) -> None:
         """Apply `edit` to the latest record, unless that is final or another agent's by now."""
 
-        async def in_turn() -> None:
-            async with self._turn:
+        async def apply() -> None:
+            async with self._lock:
                 if not self.closed and (edited := edit(self.job)) != self.job:
-                    self.job = await self._book.transition(self.job, edited, moved=moved)
+                    self.job = await self._repository.transition(self.job, edited, moved=moved)
 
         # What is on disk and what is in memory must agree, even if the caller is cancelled.
-        await asyncio.shield(in_turn())
+        await asyncio.shield(apply())
 
-    async def insist(self, edit: Edit, moved: Sequence[Hold] = ()) -> None:
-        """Record something that has happened already, for as long as the disk refuses it."""
+    async def change_with_retry(self, edit: Edit, moved: Sequence[Hold] = ()) -> None:
+        """Record something that has happened already, retrying while the journal is unavailable."""
         try:
             while True:
                 try:

@@ -23,7 +23,7 @@ class Retention:
     async def enforce(self) -> None:
         while True:
             seen = self._jobs.sequence
-            while uid := self._next_to_go():
+            while uid := self._next_expired():
                 await self._jobs.erase(uid)
             if self._journal.read("SELECT 1 FROM jobs WHERE delete_at <= ? LIMIT 1", now_ms()):
                 sql = "DELETE FROM jobs WHERE delete_at <= ? AND NOT live"
@@ -33,7 +33,7 @@ class Retention:
                     await self._jobs.changed_after(seen)
                     await asyncio.sleep(_BETWEEN_ROUNDS_SECONDS)
 
-    def _next_to_go(self) -> str | None:
+    def _next_expired(self) -> str | None:
         read, settings = self._journal.read, self._settings
         due = "SELECT uid FROM jobs INDEXED BY jobs_by_delete_at WHERE delete_at <= ? AND live"
         for (uid,) in read(f"{due} LIMIT {_DUE_AT_ONCE}", now_ms()):

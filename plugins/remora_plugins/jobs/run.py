@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from remora.api import (
     Agent,
     Attempt,
+    Cluster,
     Job,
     JobFailure,
     JobStatus,
@@ -23,36 +24,36 @@ from remora.api import (
 )
 from remora.api.provisional import Placement, Reservations, home_cluster
 from remora_plugins.jobs import drivers, launch, outcomes
-from remora_plugins.jobs.book import Book
 from remora_plugins.jobs.directories import is_empty
-from remora_plugins.jobs.handover import hand_over
 from remora_plugins.jobs.outcomes import Outcome
 from remora_plugins.jobs.queue import Queue
 from remora_plugins.jobs.record import LiveRecord
+from remora_plugins.jobs.repository import Repository
 from remora_plugins.jobs.settings import JobSettings
 from remora_plugins.jobs.shared_directory import has_working_dir
 
-# The GCS stands still while it moves a large package, and a status must not.
+# The GCS blocks while it transfers a large package, and a status call must not wait for that.
 _WAIT_FOR_DRIVERS_SECONDS = 0.03
+_RETRY_SECONDS = 1.0
 
 
 class Run:
     """Every step starts from what is on disk, so a new job and a recovered one take one path."""
 
-    def __init__(self, agent: Agent, book: Book, queue: Queue, job: Job) -> None:
+    def __init__(self, agent: Agent, repository: Repository, queue: Queue, job: Job) -> None:
         self._agent = agent
         self._settings = agent.settings(JobSettings)
         self._queue = queue
         self._ticket = queue.ticket(job.policy.priority)
-        self._record = LiveRecord(book, job)
-        self._log = book.log_path(job)
-        self._directories = book.directories
+        self._record = LiveRecord(repository, job)
+        self._log = repository.log_path(job)
+        self._directories = repository.directories
         self._stopping = job.stop_requested
         self._interrupt: asyncio.Timeout | None = None
         self._waiting_for: str | None = None
         self._tree: Tree | None = None
-        self._cut_off: int | None = None
-        self._looking: asyncio.Task[None] | None = None
+        self._attempt_before_reboot: int | None = None
+        self._driver_lookup: asyncio.Task[None] | None = None
         self.done = asyncio.Event()
 
     @property
@@ -69,7 +70,7 @@ class Run:
         if self._tree:
             self._queue.occupy(self._ticket)
         elif launch.began_before_a_reboot(self._agent, self.job):
-            self._cut_off = self.job.attempt
+            self._attempt_before_reboot = self.job.attempt
         return self._tree
 
     def view(self, *, measured: bool = False) -> Job:
@@ -109,26 +110,38 @@ class Run:
         """Ask Ray, and wait only a moment. A later answer is recorded for the next caller."""
 
         async def look() -> None:
-            if found := await drivers.ask_for_drivers(self._agent, self.job):
+            if found := await drivers.find_drivers(self._agent, self.job):
                 with contextlib.suppress(Unavailable):
                     await self._record.change(lambda job: drivers.with_drivers(job, found))
 
-        if self.job.ray_address is None or drivers.too_slight_for_a_driver(self.job, now_ms()):
+        if self.job.ray_address is None or drivers.too_short_for_a_driver(self.job, now_ms()):
             return
-        if self._looking is None or self._looking.done():
-            self._looking = self._agent.spawn(look())
-        await asyncio.wait([self._looking], timeout=_WAIT_FOR_DRIVERS_SECONDS)
+        if self._driver_lookup is None or self._driver_lookup.done():
+            self._driver_lookup = self._agent.spawn(look())
+        await asyncio.wait([self._driver_lookup], timeout=_WAIT_FOR_DRIVERS_SECONDS)
 
     async def drive(self) -> None:
         while not self._record.closed:
             try:
                 if self.job.handing_to:
-                    await hand_over(self._agent, self._record, self._explain)
+                    await self._hand_over()
                 elif outcome := await self._attempt_or_failure():
                     await self._conclude(outcome)
             finally:
                 self._tree = self._waiting_for = None
                 self._queue.leave(self._ticket)
+
+    async def _hand_over(self) -> None:
+        agent = self._agent
+        holds = [
+            h for h in agent.holds.held(owner=self.job.attempt_key) if h.plugin != agent.plugin
+        ]
+        while self.job.handing_to and not self._record.closed:
+            try:
+                await agent.require(Cluster).hand_over(self._record, holds)
+            except Unavailable as error:
+                self._explain(f"Waiting to hand the job to the node that Ray picked: {error}")
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _attempt_or_failure(self) -> Outcome | None:
         try:
@@ -146,7 +159,7 @@ class Run:
         """Return how the attempt ended, or None if the job is to be handed over."""
         directory = own_directory = self._directories.of(self.job)
         if self._tree is None:
-            if self._cut_off == self.job.attempt:
+            if self._attempt_before_reboot == self.job.attempt:
                 return outcomes.rebooted()
             if self.job.status is JobStatus.RUNNING:
                 return outcomes.record_lost()
@@ -154,7 +167,9 @@ class Run:
             if isinstance(ready, Outcome):
                 return ready
             if isinstance(ready, Placement):
-                await self._record.insist(lambda job: replace(job, handing_to=ready.agent_id))
+                await self._record.change_with_retry(
+                    lambda job: replace(job, handing_to=ready.agent_id)
+                )
                 return None
             self._tree, directory = await self._agent.trees.start(ready), ready.directory
         if self._stopping:
@@ -196,7 +211,7 @@ class Run:
         address = home.address if home else None
         if not self.job.private_cluster and self.job.ray_address != address:
             # The agent has been restarted with another cluster since the job was submitted.
-            await self._record.insist(lambda job: replace(job, ray_address=address))
+            await self._record.change_with_retry(lambda job: replace(job, ray_address=address))
         placement = await self._reserve()
         if placement.agent_id != self._agent.id:
             return placement
@@ -207,7 +222,7 @@ class Run:
         if self.job.resources is None:
             return Placement(agent_id=self._agent.id)
         since = self.job.waiting_since or now_ms()
-        await self._record.insist(lambda job: replace(job, waiting_since=since))
+        await self._record.change_with_retry(lambda job: replace(job, waiting_since=since))
         limit = self._settings.start_timeout
         try:
             async with asyncio.timeout(limit - (now_ms() - since) / 1000):
@@ -222,8 +237,8 @@ class Run:
         self._waiting_for = waiting_for
 
     async def _record_start(self, tree: Tree, directory: Path) -> None:
-        session, node_id = await drivers.ask_for_place(self._agent, self.job)
-        await self._record.insist(
+        session, node_id = await drivers.find_session_and_node(self._agent, self.job)
+        await self._record.change_with_retry(
             lambda job: replace(
                 job,
                 status=JobStatus.RUNNING,
@@ -237,12 +252,10 @@ class Run:
 
     async def _conclude(self, outcome: Outcome) -> None:
         found: list[RayDriver] | None = []
-        if self._tree and not drivers.too_slight_for_a_driver(
-            self.job, outcome.time, outcome.usage
-        ):
-            found = await drivers.ask_for_drivers(self._agent, self.job)
+        if self._tree and not drivers.too_short_for_a_driver(self.job, outcome.time, outcome.usage):
+            found = await drivers.find_drivers(self._agent, self.job)
 
-        def with_news(job: Job) -> Job:
+        def updated(job: Job) -> Job:
             return replace(
                 drivers.with_drivers(job, found or []),
                 drivers_unknown=job.drivers_unknown or found is None,
@@ -250,20 +263,20 @@ class Run:
             )
 
         def concluded(job: Job) -> Job:
-            return outcomes.after(with_news(job), outcome, self._settings)
+            return outcomes.after(updated(job), outcome, self._settings)
 
         started = self.job.status is JobStatus.RUNNING
-        failures = await self._tell_plugins(concluded(self.job)) if started else ""
-        ran = started or self._cut_off == self.job.attempt
-        kept = self._directories.close_attempt(with_news(self.job), started=ran)
+        failures = await self._run_after_attempt_hooks(concluded(self.job)) if started else ""
+        ran = started or self._attempt_before_reboot == self.job.attempt
+        kept = self._directories.close_attempt(updated(self.job), started=ran)
 
         def closed(job: Job) -> Job:
             job = concluded(job)
             return replace(job, files="kept" if kept else None, message=job.message + failures)
 
-        await self._record.insist(closed)
+        await self._record.change_with_retry(closed)
 
-    async def _tell_plugins(self, concluded: Job) -> str:
+    async def _run_after_attempt_hooks(self, concluded: Job) -> str:
         """Return a line for the job's message about each plugin that has failed."""
         failures = ""
         directory = Path(self.job.directory or self._directories.of(self.job))

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 
 from remora.api import Agent, Logs, Route, hookimpl
 from remora_plugins.logs.reader import LogReader
-from remora_plugins.logs.streams import table
+from remora_plugins.logs.routes import table
 
 REMORA_API = 1
 

@@ -48,7 +48,7 @@ def cli_commands() -> Iterable[click.Command]:
 
 @hookimpl
 def routes() -> Iterable[Route]:
-    from remora_plugins.rayjob.api_routes import table
+    from remora_plugins.rayjob.routes import table
 
     return table
 
@@ -67,7 +67,7 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
 
     rayjobs = RayJobs(agent)
     agent.provide(RayJobs, rayjobs)
-    agent.supervise(rayjobs.carry_on)
+    agent.supervise(rayjobs.resume_all)
     yield
 
 

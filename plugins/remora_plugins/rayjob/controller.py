@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec.structs import replace
 
 from remora.api import Agent, Hold, Job, Jobs, RemoraError, Unavailable, now_ms
+from remora.api.provisional import first_of
 from remora_plugins.rayjob import records, transitions
 from remora_plugins.rayjob.head import Head, HeadFailure, plan_cluster
 from remora_plugins.rayjob.managed_jobs import ManagedJobs
@@ -184,9 +185,4 @@ class Controller:
 
     async def _wait(self, seconds: float | None, *events: Callable[[], Awaitable[object]]) -> None:
         """Return at a command, at any of the events, or after that long."""
-        waits = [asyncio.ensure_future(event()) for event in (self.changed.wait, *events)]
-        try:
-            await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
+        await first_of(self.changed.wait(), *(event() for event in events), seconds=seconds)

@@ -1,16 +1,13 @@
 """The jobs of one RayJob. One that asks for resources may have moved to another agent."""
 
 import contextlib
-from urllib.parse import quote
 
-import aiohttp
 from msgspec.structs import replace
 
 from remora.api import Agent, BadRequest, Job, Jobs, NotFound, Unavailable, now_ms
 from remora_plugins.rayjob.records import Record
 
 _DEADLINE_KEY = "remora/active-deadline-seconds"
-_PEER_TIMEOUT = aiohttp.ClientTimeout(total=5)
 
 
 class ManagedJobs:
@@ -43,28 +40,16 @@ class ManagedJobs:
         return None
 
     async def stop(self, job: Job) -> None:
-        if job.owner == self._agent.id:
-            await self._jobs.stop(job.id)
-        else:
-            await self._ask_owner(job, "POST", f"/api/jobs/{quote(job.id)}/stop")
+        with contextlib.suppress(NotFound):
+            await self._jobs.stop_any(job.id)
 
     async def delete(self, job: Job) -> None:
-        if job.owner == self._agent.id:
-            await self._jobs.delete(job.id, managed_by=self._record.manager)
-            return
-        path = f"/remora/v1/rayjobs/{self._record.name}/jobs/{quote(job.id)}"
         try:
-            await self._ask_owner(job, "DELETE", path)
+            await self._jobs.delete_any(job.id, managed_by=self._record.manager)
+        except NotFound:
+            pass
         except Unavailable as error:
+            if job.owner == self._agent.id:
+                raise
             # That agent may never return, and a finished job is no reason to wait for it.
             self._agent.log.warning("Job %r is left behind. %s", job.id, error)
-
-    async def _ask_owner(self, job: Job, method: str, path: str) -> None:
-        problem = f"The agent {job.node!r}, which has the job,"
-        url = job.agent_url + path
-        try:
-            async with self._agent.peers.request(method, url, timeout=_PEER_TIMEOUT) as reply:
-                if reply.status not in (200, 404):
-                    raise Unavailable(f"{problem} answers {reply.status}.")
-        except (aiohttp.ClientError, TimeoutError):
-            raise Unavailable(f"{problem} does not answer.") from None

@@ -25,7 +25,7 @@ from remora_plugins.rayjob.records import Record
 from remora_plugins.rayjob.spec import Manifest
 from remora_plugins.rayjob.views import Outcome, Summary, status_of
 
-_DELETE_PATIENCE_SECONDS = 20
+_DELETE_WAIT_SECONDS = 20
 _IN_SNAPSHOT = 1000
 
 
@@ -36,7 +36,7 @@ class RayJobs:
         self._applying = asyncio.Lock()
         self._driving: dict[str, tuple[Controller, asyncio.Task[None]]] = {}
 
-    async def carry_on(self) -> None:
+    async def resume_all(self) -> None:
         for name in records.busy_names(self._agent.journal):
             self._wake(name)
 
@@ -91,7 +91,7 @@ class RayJobs:
         async with self._writing:
             record = self.get(name)
             await self._agent.journal.write(records.saving(replace(record, deleting=True)))
-        await asyncio.wait([self._wake(name)], timeout=_DELETE_PATIENCE_SECONDS)
+        await asyncio.wait([self._wake(name)], timeout=_DELETE_WAIT_SECONDS)
         latest = records.read(self._agent.journal, name)
         return latest is None or latest.uid != record.uid
 
@@ -114,7 +114,7 @@ class RayJobs:
         if work.job_id and jobs.get(work.job_id):
             raise Conflict(f"The RayJob {manifest.name!r} has the jobId of a job that exists.")
         try:
-            return await jobs.rehearse(work.request(), uid)
+            return await jobs.dry_run(work.request(), uid)
         except (BadRequest, TooLarge) as error:
             raise type(error)(f"The RayJob {manifest.name!r} is refused. {error}") from None
 

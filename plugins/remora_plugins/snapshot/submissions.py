@@ -3,7 +3,6 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from remora.api import (
     Agent,
     Cluster,
     Job,
+    JobDetails,
     JobQuery,
     Jobs,
     JobStatus,
@@ -19,6 +19,7 @@ from remora.api import (
     Submission,
     redact_runtime_env,
 )
+from remora.api.provisional import LatestRecords
 from remora_plugins.snapshot.settings import SnapshotSettings
 
 _UNFINISHED = (JobStatus.PENDING, JobStatus.RUNNING)
@@ -34,23 +35,19 @@ class Shortlist:
         self.counts = Counter(dict.fromkeys(JobStatus, 0))
         self.silent: dict[str, str] = {}
         """The nodes whose jobs are only as last known, and why."""
-        self._kept: dict[str, Submission] = {}
+        self._kept = LatestRecords[Submission]()
 
     def offer(self, submissions: Iterable[Submission]) -> None:
-        for new in submissions:
-            # A job that is being handed over has a record on two agents.
-            old = self._kept.get(key := new.uid or new.id)
-            if old is None or old.revision < new.revision:
-                self._kept[key] = new
-        if len(self._kept) > 2 * self.size:
-            self._kept = {kept.uid or kept.id: kept for kept in self.ranked()}
+        self._kept.add(submissions)
+        if len(self._kept.records()) > 2 * self.size:
+            self._kept = LatestRecords(self.ranked())
 
     def absorb(self, other: "Shortlist") -> None:
         self.counts.update(other.counts)
-        self.offer(other._kept.values())
+        self.offer(other._kept.records())
 
     def ranked(self) -> list[Submission]:
-        return sorted(self._kept.values(), key=_rank, reverse=True)[: self.size]
+        return sorted(self._kept.records(), key=_rank, reverse=True)[: self.size]
 
 
 async def of_this_agent(agent: Agent) -> Shortlist:
@@ -80,7 +77,7 @@ async def of_peers(agent: Agent) -> Shortlist:
 
 async def of_dashboard(agent: Agent, home: RayCluster) -> Shortlist:
     found, records = Shortlist(agent), await home.dashboard_jobs()
-    jobs = [job for id in records if (job := _view_of_record(id, records[id]))]
+    jobs = [_view_of_dashboard_job(id, job) for id, job in records.items() if job]
     found.counts.update(job.status for job in jobs)
     found.offer(jobs)
     return found
@@ -111,12 +108,6 @@ def _view_of_job(job: Job) -> Submission:
     )
 
 
-def _view_of_record(id: str, record: dict[str, Any]) -> Submission | None:
-    """Read a record of Ray's own dashboard, if we can."""
-    try:
-        runtime_env = msgspec.json.decode(record.get("runtime_env_json") or "null")
-        known = {"id": id, "runtime_env": runtime_env, "exit_code": record.get("driver_exit_code")}
-        job = msgspec.convert(known | record, Submission, strict=False)
-    except msgspec.MsgspecError:
-        return None
-    return replace(job, runtime_env=redact_runtime_env(job.runtime_env))
+def _view_of_dashboard_job(id: str, job: JobDetails) -> Submission:
+    fields = msgspec.structs.asdict(job.redacted()) | {"id": id, "exit_code": job.driver_exit_code}
+    return msgspec.convert(fields, Submission)

@@ -19,6 +19,7 @@ from remora.api import (
     read_query,
     time_limit,
 )
+from remora.api.provisional import moved_away
 from remora_plugins.state.envelope import enveloped
 from remora_plugins.state.home import ray_version
 from remora_plugins.state.log_directory import by_category
@@ -82,8 +83,6 @@ async def _send_log(agent: Agent, request: web.Request, *, follow: bool) -> web.
     source = await find_log(agent, query)
     if isinstance(source, Peer):
         return await agent.require(Cluster).forward(request, source.agent_id)
-    if isinstance(source, Job) and source.owner != agent.id:
-        return await agent.require(Cluster).forward_job(request, source)
 
     logs, lines = agent.require(Logs), None if query.lines < 0 else query.lines
     if isinstance(source, Job):
@@ -97,7 +96,7 @@ async def _send_log(agent: Agent, request: web.Request, *, follow: bool) -> web.
         async for piece in pieces:
             if text := _COLOUR.sub(b"", piece) if query.filter_ansi_code else piece:
                 await response.write(mark + text)
-    if follow and isinstance(source, Job) and _has_moved(agent, source):
+    if follow and isinstance(source, Job) and moved_away(agent, source):
         raise Unavailable("The job has moved to another node, so this reader must ask again.")
     await response.write_eof()
     return response
@@ -110,8 +109,3 @@ async def _wants_marked_chunks(agent: Agent, request: web.Request) -> bool:
         return False
     version = await ray_version(agent)
     return not (version and (2, 45) <= version < (2, 47))
-
-
-def _has_moved(agent: Agent, job: Job) -> bool:
-    latest = agent.require(Jobs).by_uid(job.uid)
-    return latest is not None and latest.owner != agent.id

@@ -108,7 +108,8 @@ async def _of_actor(agent: Agent, id: str, suffix: str) -> Path | Peer:
 async def _of_job(agent: Agent, id: str) -> Job | Path | Peer:
     jobs = agent.require(Jobs)
     try:
-        return await jobs.resolve(id)
+        job = await jobs.resolve(id)
+        return job if job.owner == agent.id else Peer(job.owner)
     except BadRequest:
         # A job of Ray's own dashboard has its log in Ray's directory. A plain driver has none.
         theirs = await jobs.details(id)

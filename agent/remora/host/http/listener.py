@@ -19,9 +19,9 @@ class Listener:
         self.tls = _server_tls(settings)
         self.socket = _bind(host, port)
         port = self.socket.getsockname()[1]
-        everywhere = ipaddress.ip_address(self.socket.getsockname()[0]).is_unspecified
-        local = ("127.0.0.1" if everywhere else host, port)
-        advertised = (socket.gethostname(), port) if everywhere else local
+        on_all_interfaces = ipaddress.ip_address(self.socket.getsockname()[0]).is_unspecified
+        local = ("127.0.0.1" if on_all_interfaces else host, port)
+        advertised = (socket.gethostname(), port) if on_all_interfaces else local
         if given := settings.advertise_address:
             advertised = _split("advertise_address", _with_port(given, port))
         scheme = "https" if self.tls else "http"

@@ -102,8 +102,8 @@ class Plugin:
             await asyncio.wait([task], timeout=limit)
         finally:
             if cut_short := task.cancel():
-                patience = _SLOW_CLEANUP_SECONDS if limit is None else _QUICK_CLEANUP_SECONDS
-                await asyncio.wait([task], timeout=patience)
+                cleanup_limit = _SLOW_CLEANUP_SECONDS if limit is None else _QUICK_CLEANUP_SECONDS
+                await asyncio.wait([task], timeout=cleanup_limit)
                 if limit is None and not task.done():
                     self.report(f"{what} did not end when it was cancelled")
         if cut_short:
@@ -167,8 +167,8 @@ class Plugin:
 
     async def cancel_tasks(self) -> None:
         if tasks := [task for task in self._tasks if task.cancel()]:
-            _, stubborn = await asyncio.wait(tasks, timeout=_SLOW_CLEANUP_SECONDS)
-            for task in stubborn:
+            _, still_running = await asyncio.wait(tasks, timeout=_SLOW_CLEANUP_SECONDS)
+            for task in still_running:
                 self.report(f"the task {task.get_name()} did not end when it was cancelled")
 
 

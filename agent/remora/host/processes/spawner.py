@@ -65,7 +65,7 @@ class Spawner:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             pass_fds=[self._lock],
-            # An agent may itself run in a tree, and a sweep of that must not find our shims.
+            # An agent may itself run in a tree, and our shims must not be killed as its orphans.
             env={key: os.environ[key] for key in ("LD_LIBRARY_PATH",) if key in os.environ},
             cwd="/",
             start_new_session=True,

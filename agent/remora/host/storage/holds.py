@@ -25,11 +25,11 @@ _LONGEST_RETRY_SECONDS = 15.0
 
 
 class JournalHolds:
-    def __init__(self, journal: Journal, give_back: Callable[[Hold], Awaitable[None]]) -> None:
+    def __init__(self, journal: Journal, release_hold: Callable[[Hold], Awaitable[None]]) -> None:
         self._journal = journal
-        self._give_back = give_back
+        self._release_hold = release_hold
         self._releasing: dict[Hold, asyncio.Task[None]] = {}
-        self._turns: dict[str, asyncio.Semaphore] = {}
+        self._limits: dict[str, asyncio.Semaphore] = {}
         self._started = asyncio.Event()
 
     def start(self) -> None:
@@ -84,17 +84,17 @@ class JournalHolds:
 
     async def _release_until_gone(self, hold: Hold) -> None:
         await self._started.wait()
-        turn = self._turns.setdefault(hold.plugin, asyncio.Semaphore(_AT_ONCE_PER_PLUGIN))
+        limit = self._limits.setdefault(hold.plugin, asyncio.Semaphore(_AT_ONCE_PER_PLUGIN))
         forget = (f"DELETE FROM holds WHERE {_THIS_HOLD} AND released", astuple(hold))
-        # The news that a job has ended is more urgent than tidying up after it. And holds that
-        # wait for the same round share the sync that forgets them.
+        # Wait for the next round: the job's followers are answered first, and the holds of one
+        # round are deleted in one sync.
         await asyncio.sleep(_ROUND_SECONDS - time.monotonic() % _ROUND_SECONDS)
         pause = 0.25
         while True:
             # The dispatcher has already reported whatever went wrong.
             with contextlib.suppress(RemoraError):
-                async with turn:
-                    await self._give_back(hold)
+                async with limit:
+                    await self._release_hold(hold)
                 await self._journal.write(forget)
                 del self._releasing[hold]
                 return

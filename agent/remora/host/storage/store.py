@@ -53,7 +53,7 @@ class GuardedStore:
             await asyncio.sleep(_PROBE_SECONDS)
 
     async def guard(self, call: Callable[[], Awaitable[T]], *, bulk: bool = False) -> T:
-        # A store on our own disk is slow only when we are, and has no outages to sit out.
+        # The embedded store is on our own disk, so it has no outages and needs no time limit.
         if not self.shared:
             return await call()
         if self.problem:

@@ -100,7 +100,7 @@ async def delete_rayjob(agent: Agent, request: web.Request) -> Deleted:
 
 @table.delete(_ROOT + "/{name}/jobs/{id}", reply=Deleted)
 async def delete_moved_job(agent: Agent, request: web.Request) -> Deleted:
-    """Between agents: remove a job that another agent's RayJob handed over to this one."""
+    """For agents of the first release: remove a job that their RayJob handed over to this one."""
     jobs, id = agent.require(Jobs), request.match_info["id"]
     if (job := jobs.get(id)) and job.handed_from is None:
         raise Conflict(f"Job {id!r} was not handed over to this agent.")

@@ -9,9 +9,9 @@ import msgspec
 
 from remora.api import Agent, DuplicateId, Job, Jobs, Node, Unavailable, now_ms
 from remora_plugins.cluster import records
-from remora_plugins.cluster.directory import Directory, as_last_known, unreachable
 from remora_plugins.cluster.heartbeat import Heartbeat
-from remora_plugins.cluster.peers import Peers, Silent
+from remora_plugins.cluster.membership import Membership, as_last_known, unreachable
+from remora_plugins.cluster.peers import Peers, Unreachable
 from remora_plugins.cluster.publisher import Publisher
 from remora_plugins.cluster.records import Claim, Until, encode
 
@@ -22,32 +22,32 @@ _CLAIM_TRIES = 3
 _EVICTION_MS = 30_000
 
 
-class Question(msgspec.Struct):
+class JobLookup(msgspec.Struct):
     id: str
     uid: str
 
 
-class Answer(msgspec.Struct):
+class LookupResult(msgspec.Struct):
     """`job` may be a pointer. With `arriving`, its submission is being handled right now."""
 
     job: Job | None = None
     arriving: bool = False
 
 
-class Ids:
+class Claims:
     def __init__(
         self,
         agent: Agent,
         heartbeat: Heartbeat,
         publisher: Publisher,
-        directory: Directory,
+        membership: Membership,
         peers: Peers,
     ) -> None:
         self._agent = agent
         self._store = agent.store
         self._heartbeat = heartbeat
         self._publisher = publisher
-        self._directory = directory
+        self._membership = membership
         self._peers = peers
 
     @contextlib.asynccontextmanager
@@ -72,25 +72,25 @@ class Ids:
                 return job
             raise
         if claim:
-            return (await self._trace(id, claim)).job
+            return (await self._resolve(id, claim)).job
         if pointer := jobs and jobs.handed_over(id):
             # The job has been deleted, unless its new owner is about to publish it.
-            owner = await self._directory.get(pointer.owner)
-            with contextlib.suppress(Silent):
+            owner = await self._membership.get(pointer.owner)
+            with contextlib.suppress(Unreachable):
                 if owner.state != "dead":
-                    return (await self._call(owner, Question(id, pointer.uid))).job
+                    return (await self._call(owner, JobLookup(id, pointer.uid))).job
         return None
 
-    async def answer(self, question: Question) -> Answer:
+    async def answer(self, lookup: JobLookup) -> LookupResult:
         """Say what became of a job that a claim gives us, and drop the claim if nothing did."""
-        if question.uid in self._publisher.arriving:
-            return Answer(arriving=True)
+        if lookup.uid in self._publisher.arriving:
+            return LookupResult(arriving=True)
         jobs = self._agent.require(Jobs)
-        job = jobs.by_uid(question.uid)
+        job = jobs.by_uid(lookup.uid)
         if job is None or job.deleted:
-            await self._publisher.drop_stale_claim(jobs, question.id)
-            return Answer()
-        return Answer(await jobs.refreshed(job) if job.owner == self._agent.id else job)
+            await self._publisher.drop_stale_claim(jobs, lookup.id)
+            return LookupResult()
+        return LookupResult(await jobs.refreshed(job) if job.owner == self._agent.id else job)
 
     async def delete_for_dead_owner(self, job: Job) -> None:
         # Without its cursor, an owner that does return publishes the job again.
@@ -102,7 +102,7 @@ class Ids:
         key = records.claim_key(job.id)
         for _ in range(_CLAIM_TRIES):
             if claim := await self._read_claim(job.id):
-                if await self._trace(job.id, claim, evicting=True) != Answer():
+                if await self._resolve(job.id, claim, evicting=True) != LookupResult():
                     raise DuplicateId(job.id)
             elif await self._store.put(key, encode(Claim.of(job)), overwrite=False):
                 return
@@ -110,21 +110,21 @@ class Ids:
 
     async def _read_claim(self, id: str) -> Claim | None:
         key = records.claim_key(id)
-        found = await self._heartbeat.read_whole([key])
+        found = await self._heartbeat.read_unless_refilling([key])
         claim = records.read(found, key, Claim)
         if claim is None and key in found:
             raise Unavailable(f"The store's record of {id!r} is damaged, or of a newer release.")
         return claim
 
-    async def _trace(self, id: str, claim: Claim, *, evicting: bool = False) -> Answer:
+    async def _resolve(self, id: str, claim: Claim, *, evicting: bool = False) -> LookupResult:
         """Find the job behind a claim. With `evicting`, remove a claim that has outlived it."""
-        question, abandoned = Question(id, claim.uid), False
+        lookup, abandoned = JobLookup(id, claim.uid), False
         if claim.owner == self._agent.id:
-            answer = await self.answer(question)
+            answer = await self.answer(lookup)
         else:
-            answer, abandoned = await self._ask(claim, question)
+            answer, abandoned = await self._ask(claim, lookup)
         if answer.job and answer.job.owner != claim.owner:
-            answer = Answer(await self._follow(answer.job))
+            answer = LookupResult(await self._follow(answer.job))
             abandoned = answer.job is None
         if abandoned and evicting:
             await self._evict(id, claim.uid)
@@ -132,29 +132,31 @@ class Ids:
 
     async def _follow(self, pointer: Job) -> Job | None:
         if pointer.owner == self._agent.id:
-            return (await self.answer(Question(pointer.id, pointer.uid))).job
-        question = Question(pointer.id, pointer.uid)
-        return (await self._ask(Claim.of(pointer), question, pointer))[0].job
+            return (await self.answer(JobLookup(pointer.id, pointer.uid))).job
+        lookup = JobLookup(pointer.id, pointer.uid)
+        return (await self._ask(Claim.of(pointer), lookup, pointer))[0].job
 
     async def _ask(
-        self, claim: Claim, question: Question, pointer: Job | None = None
-    ) -> tuple[Answer, bool]:
+        self, claim: Claim, lookup: JobLookup, pointer: Job | None = None
+    ) -> tuple[LookupResult, bool]:
         """Return the owner's answer or else the store's, and whether a dead owner left nothing."""
-        owner = await self._directory.get(claim.owner)
+        owner = await self._membership.get(claim.owner)
         if owner.state != "dead":
             try:
-                return await self._call(owner, question), False
-            except Silent as silence:
-                [owner] = await self._directory.judge([unreachable(owner, silence)])
+                return await self._call(owner, lookup), False
+            except Unreachable as error:
+                [owner] = await self._membership.mark_dead([unreachable(owner, error)])
         copy = await self._copy(claim, owner)
         if copy is None and owner.state == "dead":
-            return Answer(), True
+            return LookupResult(), True
         if (last_known := copy or pointer) is None:
             raise Unavailable(f"{owner.state_message} It has not published this job yet.")
-        return Answer(as_last_known(last_known, owner)), False
+        return LookupResult(as_last_known(last_known, owner)), False
 
-    async def _call(self, owner: Node, question: Question) -> Answer:
-        answer: Answer = await self._peers.call(owner, "job", question, Answer)
+    async def _call(self, owner: Node, lookup: JobLookup) -> LookupResult:
+        answer: LookupResult = await self._peers.call(
+            owner, "POST", "job", body=lookup, reply=LookupResult
+        )
         return answer
 
     async def _copy(self, claim: Claim, owner: Node) -> Job | None:

@@ -1,21 +1,39 @@
-"""The agents that the store names, and the verdict on those that are silent."""
+"""The agents that the store names, and whether each is alive, unreachable or dead."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
-from remora.api import Agent, Conflict, Job, JobStatus, Node, NotFound, Unavailable, now_ms
+from remora.api import (
+    Agent,
+    Conflict,
+    Job,
+    JobStatus,
+    Node,
+    NotFound,
+    RemoraError,
+    Unavailable,
+    now_ms,
+)
 from remora.api.provisional import home_cluster
 from remora_plugins.cluster import records
-from remora_plugins.cluster.peers import Peers, Silent, each, on_loopback
+from remora_plugins.cluster.peers import Peers, Unreachable, each, on_loopback
 from remora_plugins.cluster.settings import ClusterSettings
 
 PEERS_AT_ONCE = 64
 _NODES_PER_READ = 200
+# A peer fetches a job's packages before it answers an offer, and starts over if we hang up.
+_LONGEST_CALL_SECONDS = 900
 
 
-class Directory:
+class Gone(RemoraError):
+    status = 410
+    code = "agent_dead"
+
+
+class Membership:
     def __init__(self, agent: Agent, peers: Peers) -> None:
         self._agent = agent
         self._peers = peers
@@ -40,6 +58,25 @@ class Directory:
             )
         return found[0]
 
+    async def reach(self, agent_id: str) -> Node:
+        """Return an agent that has just answered. Raises `Gone` if it is dead."""
+        node = await self.get(agent_id)
+        try:
+            if node.state != "dead":
+                await self._peers.confirm(node)
+                return node
+        except Unreachable as error:
+            [node] = await self.mark_dead([unreachable(node, error)])
+            if node.state != "dead":
+                raise
+        raise Gone(node.state_message)
+
+    async def call(self, agent_id: str, method: str, path: str, **options: Any) -> Any:
+        """Have an agent change something, and wait for that as long as it answers pings."""
+        node = await self.reach(agent_id)
+        call = self._peers.call(node, method, path, wait=_LONGEST_CALL_SECONDS, **options)
+        return await self._peers.while_alive(node, call)
+
     async def others(self) -> list[Node]:
         """Return the other agents' records, unchecked. Those that read "dead" are forgotten."""
         keys = await self._agent.store.keys(records.AGENTS)
@@ -51,21 +88,21 @@ class Directory:
             self.warn_of_loopback()
         return nodes
 
-    async def survey(self, nodes: Iterable[Node], *, trusting: bool) -> list[Node]:
-        """Find out each agent's state. With `trusting`, a recent heartbeat spares the call."""
+    async def probe(self, nodes: Iterable[Node], *, trust_heartbeats: bool) -> list[Node]:
+        """Ping each agent for its state, unless `trust_heartbeats` and it has a recent one."""
 
         async def check(node: Node) -> Node:
-            vouched = node.state == "alive" and not self._overdue(node)
-            if trusting and vouched and not self._peers.failed_since_heartbeat(node):
+            recent = node.state == "alive" and not self._overdue(node)
+            if trust_heartbeats and recent and not self._peers.failed_since_heartbeat(node):
                 return node
             try:
                 return node if node.state == "dead" else await self._peers.ping(node)
-            except Silent as silence:
-                return unreachable(node, silence)
+            except Unreachable as error:
+                return unreachable(node, error)
 
-        return await self.judge(await each(check, nodes, PEERS_AT_ONCE))
+        return await self.mark_dead(await each(check, nodes, PEERS_AT_ONCE))
 
-    async def judge(self, nodes: Sequence[Node]) -> list[Node]:
+    async def mark_dead(self, nodes: Sequence[Node]) -> list[Node]:
         """Declare dead those that answer neither us nor the store, if Ray has lost their node."""
         silent = {n.ray_node_id for n in nodes if n.state == "unreachable" and self._overdue(n)}
         dead: set[str | None] = set()
@@ -90,7 +127,7 @@ class Directory:
             named = [replace(blank, state="dead")]
         if not named and name not in (self._agent.node_name, self._agent.id):
             raise NotFound(f"No agent is named {name[:200]!r}; see `remora nodes`.")
-        silent = [n for n in await self.survey(named, trusting=False) if n.state != "alive"]
+        silent = [n for n in await self.probe(named, trust_heartbeats=False) if n.state != "alive"]
         if not silent:
             raise Conflict(f"The agent on {name!r} is alive; stop it before you forget it.")
         forgotten = [_dead(node, "was forgotten by an operator") for node in silent]
@@ -120,12 +157,12 @@ class Directory:
         return nodes
 
 
-def unreachable(node: Node, silence: Silent) -> Node:
-    return replace(node, state="unreachable", state_message=str(silence))
+def unreachable(node: Node, error: Unreachable) -> Node:
+    return replace(node, state="unreachable", state_message=str(error))
 
 
 def as_last_known(copy: Job, owner: Node) -> Job:
-    """Return the store's copy of a silent agent's job, with what that silence means for it."""
+    """Return the store's copy of a silent agent's job, with a status and a message that say so."""
     if owner.state == "dead" and not copy.status.final:
         return replace(
             copy,

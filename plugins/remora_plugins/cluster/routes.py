@@ -18,8 +18,10 @@ from remora.api import (
     read_body,
     time_limit,
 )
-from remora_plugins.cluster.ids import Answer, Question
-from remora_plugins.cluster.service import Offer, SharedCluster
+from remora_plugins.cluster import handover
+from remora_plugins.cluster.claims import JobLookup, LookupResult
+from remora_plugins.cluster.handover import Offer
+from remora_plugins.cluster.service import SharedCluster
 
 table = Routes()
 
@@ -35,7 +37,9 @@ class Misdirected(RemoraError):
 async def list_nodes(agent: Agent, request: web.Request) -> list[Node]:
     """Every agent, and whether it answers now."""
     shared = agent.find(SharedCluster)
-    return await (shared.nodes(trusting=False) if shared else agent.require(Cluster).nodes())
+    return await (
+        shared.nodes(trust_heartbeats=False) if shared else agent.require(Cluster).nodes()
+    )
 
 
 @table.delete("/remora/v1/nodes/{name}", reply=list[Node])
@@ -52,19 +56,19 @@ async def forget_node(agent: Agent, request: web.Request) -> list[Node]:
 @table.post("/remora/v1/peers/{agent}/ping", reply=Node)
 async def peer_ping(agent: Agent, request: web.Request) -> Node:
     """Between agents: this one's record."""
-    return _addressed(agent, request).own.current()
+    return _check_addressee(agent, request).own.current()
 
 
-@table.post("/remora/v1/peers/{agent}/job", body=Question, reply=Answer)
-async def peer_job(agent: Agent, request: web.Request) -> Answer:
+@table.post("/remora/v1/peers/{agent}/job", body=JobLookup, reply=LookupResult)
+async def peer_job(agent: Agent, request: web.Request) -> LookupResult:
     """Between agents: the job behind a claim."""
-    return await _addressed(agent, request).answer(await read_body(request, Question))
+    return await _check_addressee(agent, request).answer(await read_body(request, JobLookup))
 
 
 @table.post("/remora/v1/peers/{agent}/page", body=JobQuery, reply=list[Job])
 async def peer_page(agent: Agent, request: web.Request) -> list[Job]:
     """Between agents: a page of this one's own jobs."""
-    _addressed(agent, request)
+    _check_addressee(agent, request)
     query, jobs = await read_body(request, JobQuery), agent.find(Jobs)
     return await jobs.local_page(query) if jobs else []
 
@@ -73,19 +77,17 @@ async def peer_page(agent: Agent, request: web.Request) -> list[Job]:
 @time_limit(None)
 async def peer_offer(agent: Agent, request: web.Request) -> None:
     """Between agents: take over a job. A 409 is a definite refusal."""
-    _addressed(agent, request)
+    _check_addressee(agent, request)
     # Not `read_body`: wrapped in an offer, a job may exceed the limits that its submission met.
     body = await request.clone(client_max_size=_LARGEST_OFFER_BYTES).read()
     try:
         offer = msgspec.json.decode(body, type=Offer)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BadRequest(f"The request body is not an offer: {error}.") from None
-    if not (offer.job.uid.isascii() and offer.job.uid.isalnum()):
-        raise BadRequest("The offered job has a 'uid' that no agent makes.")
-    await agent.require(Jobs).take_over(offer.job, offer.holds)
+    await handover.accept(agent, offer)
 
 
-def _addressed(agent: Agent, request: web.Request) -> SharedCluster:
+def _check_addressee(agent: Agent, request: web.Request) -> SharedCluster:
     """An address outlives its agent, as when a node comes back with an empty state directory."""
     shared = agent.find(SharedCluster)
     if shared is None or request.match_info["agent"] != agent.id:

@@ -1,4 +1,4 @@
-"""The book of jobs: every write of a record goes through its one transition function."""
+"""The repository of jobs: every write of a record goes through its one transition function."""
 
 import asyncio
 import sqlite3
@@ -32,7 +32,7 @@ _UPSERT = f"""
 decode_job = msgspec.json.Decoder(Job).decode
 
 
-class Book:
+class Repository:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._journal = agent.journal
@@ -93,10 +93,12 @@ class Book:
         new = replace(new, revision=new.revision + 1)
         event = _event(old, new)
         live = self._is_live(new)
-        for_keeper = self.directories.note(new, live=live) if new.status.final or not live else []
-        statements = [*self._statements(old, new, event), *for_keeper]
+        for_collector = (
+            self.directories.note(new, live=live) if new.status.final or not live else []
+        )
+        statements = [*self._statements(old, new, event), *for_collector]
         try:
-            if owners := self._owners_done(old, new):
+            if owners := self._owners_to_release(old, new):
                 await self._agent.holds.release(owners, *statements, moved=moved)
             else:
                 await self._agent.holds.take(take, *statements)
@@ -107,7 +109,7 @@ class Book:
         self.sequence = max(self.sequence, sequence)
         self._changed.set()
         self._changed = asyncio.Event()
-        if for_keeper:
+        if for_collector:
             self.directories.noted.set()
         if event:
             await self._agent.announce(replace(event, sequence=sequence))
@@ -120,7 +122,7 @@ class Book:
     def _is_live(self, job: Job) -> bool:
         return job.owner == self._agent.id and not job.deleted
 
-    def _owners_done(self, old: Job | None, new: Job) -> list[str]:
+    def _owners_to_release(self, old: Job | None, new: Job) -> list[str]:
         if old is None or old.status.final:
             return []
         if new.status.final or not self._is_live(new):

@@ -4,9 +4,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from remora.api import (
@@ -28,7 +26,7 @@ _RAY_JOB_ID = re.compile(r"[0-9a-f]{8}")
 _BATCH = 200
 
 
-class AllJobs(LocalJobs):
+class Catalog(LocalJobs):
     """The `Jobs` service."""
 
     async def resolve(self, id: str) -> Job:
@@ -41,6 +39,19 @@ class AllJobs(LocalJobs):
             f"Job {id!r} belongs to Ray's own dashboard, so this agent has only a read-only "
             "record of it; ask that dashboard, or read its log with `ray logs job`."
         )
+
+    async def stop_any(self, id: str) -> bool:
+        job = await self.resolve(id)
+        if job.owner == self._agent.id:
+            return await self.stop(job.id)
+        return await self._agent.require(Cluster).stop(job)
+
+    async def delete_any(self, id: str, *, managed_by: str | None = None) -> None:
+        job = await self.resolve(id)
+        if job.owner == self._agent.id:
+            await self.delete(job.id, managed_by=managed_by)
+        else:
+            await self._agent.require(Cluster).delete(job, managed_by)
 
     async def details(self, id: str) -> JobDetails:
         found = await self._find(id)
@@ -55,10 +66,9 @@ class AllJobs(LocalJobs):
         missing: list[str] = []
         elsewhere = []
         if cluster := self._agent.find(Cluster):
-            with _noting("other agents' jobs", missing):
+            with _skip_if_unavailable("other agents' jobs", missing):
                 elsewhere = await cluster.page(one_more)
-        by_uid = {job.uid: job for job in (*elsewhere, *await self.local_page(one_more))}
-        jobs = sorted(by_uid.values(), key=query.position, reverse=True)
+        jobs = one_more.first_page([*elsewhere, *await self.local_page(one_more)])
         more = len(jobs) > query.limit
         return JobPage(
             jobs=jobs[: query.limit],
@@ -71,9 +81,9 @@ class AllJobs(LocalJobs):
     ) -> AsyncGenerator[list[JobDetails]]:
         missing = [] if missing is None else missing
         drivers: list[RayDriver] = []
-        dashboard: Mapping[str, dict[str, Any]] = {}
+        dashboard: Mapping[str, JobDetails | None] = {}
         if home := home_cluster(self._agent):
-            with _noting("Ray's drivers", missing):
+            with _skip_if_unavailable("Ray's drivers", missing):
                 drivers, dashboard = await home.drivers(), await home.dashboard_jobs()
         by_submission = _by_submission(drivers)
 
@@ -82,14 +92,14 @@ class AllJobs(LocalJobs):
                 yield [
                     JobDetails.of_job(with_drivers(j, by_submission.get(j.id, ()))) for j in jobs
                 ]
-        yield _outsiders(by_submission, dashboard)
+        yield _unmanaged_jobs(by_submission, dashboard)
 
-    async def outsiders(self) -> list[JobDetails]:
+    async def unmanaged_jobs(self) -> list[JobDetails]:
         """Return the jobs that no agent runs: those of Ray's dashboard, and plain drivers."""
         home = home_cluster(self._agent)
         if home is None:
             return []
-        return _outsiders(_by_submission(await home.drivers()), await home.dashboard_jobs())
+        return _unmanaged_jobs(_by_submission(await home.drivers()), await home.dashboard_jobs())
 
     async def _all_submissions(self, missing: list[str]) -> AsyncGenerator[list[Job]]:
         query = JobQuery(limit=_BATCH)
@@ -97,7 +107,7 @@ class AllJobs(LocalJobs):
             yield jobs
             query = replace(query, cursor=query.cursor_after(jobs[-1]))
         if cluster := self._agent.find(Cluster):
-            with _noting("other agents' jobs", missing):
+            with _skip_if_unavailable("other agents' jobs", missing):
                 async with contextlib.aclosing(cluster.jobs()) as batches:
                     async for jobs in batches:
                         yield jobs
@@ -119,10 +129,8 @@ class AllJobs(LocalJobs):
             job = await self._submission(submission_id)
             if job and job.uid == uid:
                 return job
-        elif record := (await home.dashboard_jobs(submission_id)).get(submission_id):
-            details = _of_dashboard(submission_id, record, await home.drivers(submission_id))
-            if details:
-                return details
+        elif details := (await home.dashboard_jobs(submission_id)).get(submission_id):
+            return _with_driver(details, await home.drivers(submission_id))
         raise no_such_job(id)
 
     async def _submission(self, id: str) -> Job | None:
@@ -133,7 +141,7 @@ class AllJobs(LocalJobs):
 
 
 @contextlib.contextmanager
-def _noting(what: str, missing: list[str]) -> Iterator[None]:
+def _skip_if_unavailable(what: str, missing: list[str]) -> Iterator[None]:
     """A list is still worth having when one of its sources is down."""
     try:
         yield
@@ -148,25 +156,17 @@ def _by_submission(drivers: Sequence[RayDriver]) -> Mapping[str | None, list[Ray
     return by_submission
 
 
-def _outsiders(
-    by_submission: Mapping[str | None, list[RayDriver]], dashboard: Mapping[str, dict[str, Any]]
+def _unmanaged_jobs(
+    by_submission: Mapping[str | None, list[RayDriver]], dashboard: Mapping[str, JobDetails | None]
 ) -> list[JobDetails]:
-    theirs = (_of_dashboard(id, job, by_submission[id]) for id, job in dashboard.items())
+    theirs = (_with_driver(job, by_submission[id]) for id, job in dashboard.items() if job)
     plain = (JobDetails.of_driver(d) for d in by_submission[None] if not d.internal)
-    return [*filter(None, theirs), *plain]
+    return [*theirs, *plain]
 
 
-def _of_dashboard(
-    id: str, record: dict[str, Any], drivers: Sequence[RayDriver]
-) -> JobDetails | None:
-    """Read a record of Ray's own dashboard. One that we cannot read is not ours to judge."""
+def _with_driver(details: JobDetails, drivers: Sequence[RayDriver]) -> JobDetails:
+    """Link a job of Ray's own dashboard to its latest driver."""
     own = [driver for driver in drivers if JOB_UID_KEY not in driver.metadata]
-    try:
-        runtime_env = msgspec.json.decode(record.get("runtime_env_json") or "null")
-        fields = {"runtime_env": runtime_env, **record, "type": "SUBMISSION", "submission_id": id}
-        details = msgspec.convert(fields, JobDetails, strict=False)
-    except msgspec.MsgspecError:
-        return None
     if not own:
         return details
     latest = max(own, key=lambda driver: driver.id)

@@ -10,7 +10,6 @@ from aiohttp import web
 
 from remora.api import (
     Agent,
-    Cluster,
     Job,
     JobFiles,
     Jobs,
@@ -19,7 +18,8 @@ from remora.api import (
     read_query,
     time_limit,
 )
-from remora_plugins.job_files import inside
+from remora.api.provisional import on_owner
+from remora_plugins.job_files import confined
 from remora_plugins.job_files.sending import send_file
 
 table = Routes()
@@ -40,13 +40,11 @@ class FilesGone(NotFound):
 
 @table.get(_FILES, query=FilesQuery, reply=JobFiles)
 @time_limit(None)
-async def list_files(agent: Agent, request: web.Request) -> web.StreamResponse:
+@on_owner
+async def list_files(agent: Agent, request: web.Request, job: Job) -> web.StreamResponse:
     """Everything in a job's directory, or at `path` in it, by name."""
-    path = inside.checked_path(read_query(request, FilesQuery).path)
-    job = await agent.require(Jobs).resolve(request.match_info["id"])
-    if job.owner != agent.id:
-        return await agent.require(Cluster).forward_job(request, job)
-    files = inside.list_files(_directory(agent, job), path)
+    path = confined.checked_path(read_query(request, FilesQuery).path)
+    files = confined.list_files(_directory(agent, job), path)
 
     def next_batch() -> bytes:
         return msgspec.json.encode(list(itertools.islice(files, _BATCH)))[1:-1]
@@ -65,18 +63,16 @@ async def list_files(agent: Agent, request: web.Request) -> web.StreamResponse:
 @table.add("HEAD", _ONE_FILE)
 @table.get(_ONE_FILE)
 @time_limit(None)
-async def read_file(agent: Agent, request: web.Request) -> web.StreamResponse:
+@on_owner
+async def read_file(agent: Agent, request: web.Request, job: Job) -> web.StreamResponse:
     """One of a job's files, or a `Range` of it."""
     # Not from `match_info`, which cannot hold a name that is not UTF-8.
     encoded = request.rel_url.raw_path.split("/", _ONE_FILE.count("/"))[-1]
-    path = inside.checked_path(unquote(encoded, errors="surrogateescape"))
-    job = await agent.require(Jobs).resolve(request.match_info["id"])
-    if job.owner != agent.id:
-        return await agent.require(Cluster).forward_job(request, job)
+    path = confined.checked_path(unquote(encoded, errors="surrogateescape"))
     directory = _directory(agent, job)
     with (
         agent.require(Jobs).reading_files(job),
-        await asyncio.to_thread(inside.open_file, directory, path) as file,
+        await asyncio.to_thread(confined.open_file, directory, path) as file,
     ):
         return await send_file(request, file, path.name)
 

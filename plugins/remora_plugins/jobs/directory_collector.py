@@ -20,7 +20,7 @@ _UNSETTLE = "UPDATE job_directories SET state = 'new' WHERE name = ? AND state =
 _WANTED = "FROM job_directories WHERE state IN ('new', 'kept')"
 
 
-class Keeper:
+class DirectoryCollector:
     """A directory that a process still uses, such as a detached actor, is looked at again later."""
 
     def __init__(
@@ -37,7 +37,7 @@ class Keeper:
         self._later: dict[str, tuple[float, float]] = {}
         """When to look at a directory again, and after what pause."""
 
-    async def keep(self) -> None:
+    async def run(self) -> None:
         while True:
             self._noted.clear()
             await self._settle()
@@ -70,7 +70,7 @@ class Keeper:
             if settled:
                 self._later.pop(name, None)
             else:
-                self._put_off(name)
+                self._recheck_later(name)
 
     async def _measure(self, name: str, settled: bool) -> None:
         if settled:
@@ -79,7 +79,7 @@ class Keeper:
             if not os.path.lexists(self._root / name):
                 await self._journal.write((_FORGET, [name]))
                 return
-        size, mount = await asyncio.to_thread(_survey, self._root / name)
+        size, mount = await asyncio.to_thread(_disk_usage, self._root / name)
         if mount and settled:
             self._agent.report(f"A finished job has left something mounted at {mount!r}.")
         sql = "UPDATE job_directories SET state = ?, size = ? WHERE name = ? AND state = 'new'"
@@ -100,7 +100,7 @@ class Keeper:
         # The newest stays, so that its results can be fetched whatever their size.
         *older, (_, newest_size, _) = by_age
         in_use, waiting = None, False
-        # No other's files go to make room for a directory that can never fit.
+        # A directory that alone exceeds the limit does not push the others out.
         total -= newest_size if newest_size > self._limit else 0
         for name, size, since in sorted(older, key=lambda row: row[1] <= self._limit):
             if total <= self._limit:
@@ -129,12 +129,12 @@ class Keeper:
     async def _in_use(self) -> set[str]:
         return await asyncio.to_thread(_names_in_use, self._root)
 
-    def _put_off(self, name: str) -> None:
+    def _recheck_later(self, name: str) -> None:
         _, pause = self._later.get(name, (0, _FIRST_RECHECK_SECONDS))
         self._later[name] = time.monotonic() + pause, min(pause * 2, _LONGEST_RECHECK_SECONDS)
 
 
-def _survey(directory: Path) -> tuple[int, str | None]:
+def _disk_usage(directory: Path) -> tuple[int, str | None]:
     """Return the bytes that a tree takes on the disk, and a mount in it, if it has one."""
     size, mount = 0, None
     with contextlib.suppress(OSError), contextlib.closing(walk_tree(directory)) as entries:

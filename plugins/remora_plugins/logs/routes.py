@@ -1,6 +1,5 @@
 """A job's log over HTTP: Ray's two routes, which carry text, and ours, which carries bytes."""
 
-import asyncio
 import contextlib
 from typing import Annotated
 
@@ -13,13 +12,13 @@ from remora.api import (
     BadRequest,
     Cluster,
     Job,
-    Jobs,
     Logs,
     Routes,
     Unavailable,
     read_query,
     time_limit,
 )
+from remora.api.provisional import first_of, moved_away, on_owner, websocket
 
 table = Routes()
 
@@ -29,10 +28,7 @@ _RAW_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Accel-Buffering": "no",  # Or nginx would hold a follower's lines back.
 }
-_PING_SECONDS = 5
-# A suspended follower answers our pings when it resumes. If we had hung up by then, that would
-# fail, and it would lose the end of the log.
-_CLOSE_SECONDS = 24 * 3600
+_LARGEST_MESSAGE_BYTES = 4096
 
 Position = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -49,11 +45,9 @@ class LogQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 @table.get("/api/jobs/{id}/logs", reply=WholeLog)
 @time_limit(None)
-async def whole_log(agent: Agent, request: web.Request) -> web.StreamResponse:
+@on_owner
+async def whole_log(agent: Agent, request: web.Request, job: Job) -> web.StreamResponse:
     """The log so far, as text."""
-    job = await agent.require(Jobs).resolve(request.match_info["id"])
-    if job.owner != agent.id:
-        return await agent.require(Cluster).forward_job(request, job)
     logs = agent.require(Logs)
     response = web.StreamResponse(headers={"Content-Type": "application/json"})
     await response.prepare(request)
@@ -67,31 +61,23 @@ async def whole_log(agent: Agent, request: web.Request) -> web.StreamResponse:
 
 @table.get("/api/jobs/{id}/logs/tail")
 @time_limit(None)
-async def follow_log(agent: Agent, request: web.Request) -> web.StreamResponse:
+@on_owner
+async def follow_log(agent: Agent, request: web.Request, job: Job) -> web.StreamResponse:
     """A websocket that sends the log as text, and closes with 1000 once the job has ended."""
-    job = await agent.require(Jobs).resolve(request.match_info["id"])
-    if job.owner != agent.id:
-        return await agent.require(Cluster).forward_job(request, job)
-    socket = web.WebSocketResponse(timeout=_CLOSE_SECONDS, compress=False, max_msg_size=4096)
-    if not socket.can_prepare(request):
+    if not web.WebSocketResponse().can_prepare(request):
         raise BadRequest("This route is a websocket; for plain HTTP, leave off /tail.")
-    await socket.prepare(request)
-    pinging = asyncio.create_task(_keep_pinging(socket))
-    try:
-        await _serve_follower(agent, job, socket)
-    finally:
-        pinging.cancel()
+    async with websocket(request, _LARGEST_MESSAGE_BYTES) as socket:
+        if await first_of(_send_log(agent, job, socket), _answer_pings(socket)) == 0:
+            await socket.close()
     return socket
 
 
 @table.get("/remora/v1/jobs/{id}/logs", query=LogQuery)
 @time_limit(None)
-async def raw_log(agent: Agent, request: web.Request) -> web.StreamResponse:
+@on_owner
+async def raw_log(agent: Agent, request: web.Request, job: Job) -> web.StreamResponse:
     """The log's bytes. The header X-Remora-Log-Offset gives the offset of the first."""
     query = read_query(request, LogQuery)
-    job = await agent.require(Jobs).resolve(request.match_info["id"])
-    if job.owner != agent.id:
-        return await agent.require(Cluster).forward_job(request, job)
     reading = agent.require(Logs).read_job(
         job, offset=query.offset, lines=query.lines, follow=query.follow
     )
@@ -103,24 +89,10 @@ async def raw_log(agent: Agent, request: web.Request) -> web.StreamResponse:
             if chunk.dropped:
                 raise Unavailable("The log cap has overtaken this reader, which must ask again.")
             await response.write(chunk.data)
-    if query.follow and _new_owner(agent, job):
+    if query.follow and moved_away(agent, job):
         raise Unavailable("The job has moved to another node, so this reader must ask again.")
     await response.write_eof()
     return response
-
-
-async def _serve_follower(agent: Agent, job: Job, socket: web.WebSocketResponse) -> None:
-    sending = asyncio.create_task(_send_log(agent, job, socket))
-    listening = asyncio.create_task(_answer_pings(socket))
-    try:
-        await asyncio.wait([sending, listening], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        sending.cancel()
-        listening.cancel()
-    await asyncio.wait([sending, listening])
-    if not sending.cancelled():
-        sending.result()
-        await socket.close()
 
 
 async def _send_log(agent: Agent, job: Job, socket: web.WebSocketResponse) -> None:
@@ -128,25 +100,11 @@ async def _send_log(agent: Agent, job: Job, socket: web.WebSocketResponse) -> No
     async with contextlib.aclosing(logs.as_text(logs.read_job(job, follow=True))) as pieces:
         async for piece in pieces:
             await socket.send_frame(piece, aiohttp.WSMsgType.TEXT)
-    if moved := _new_owner(agent, job):
+    if moved := moved_away(agent, job):
         # Ray's client cannot resume, so it stays connected to us and we follow for it.
         await agent.require(Cluster).relay_log(moved, socket)
-
-
-async def _keep_pinging(socket: web.WebSocketResponse) -> None:
-    """A proxy drops an idle connection. aiohttp's `heartbeat` would drop a slow follower."""
-    with contextlib.suppress(ConnectionError):
-        while True:
-            await asyncio.sleep(_PING_SECONDS)
-            await socket.ping()
 
 
 async def _answer_pings(socket: web.WebSocketResponse) -> None:
     async for _ in socket:
         pass
-
-
-def _new_owner(agent: Agent, job: Job) -> Job | None:
-    """Return the job if it was handed over while it was followed, before it wrote anything."""
-    latest = agent.require(Jobs).by_uid(job.uid)
-    return latest if latest and latest.owner != agent.id else None

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from remora.api import (
     Agent,
-    Cluster,
     Job,
     JobDetails,
     JobPage,
@@ -20,8 +19,8 @@ from remora.api import (
     read_query,
     time_limit,
 )
-from remora.api.provisional import DrainState
-from remora_plugins.jobs.everywhere import AllJobs
+from remora.api.provisional import DrainState, on_owner
+from remora_plugins.jobs.catalog import Catalog
 
 table = Routes()
 
@@ -43,7 +42,7 @@ class DrainQuery(msgspec.Struct, forbid_unknown_fields=True):
 async def page_of_jobs(agent: Agent, request: web.Request) -> JobPage:
     """A page of submissions, newest first."""
     query = read_query(request, JobQuery)
-    page = await agent.require(AllJobs).page(query)
+    page = await agent.require(Catalog).page(query)
     if query.reveal and not from_browser(request):
         return page
     return replace(page, jobs=[job.redacted() for job in page.jobs])
@@ -51,44 +50,54 @@ async def page_of_jobs(agent: Agent, request: web.Request) -> JobPage:
 
 @table.get("/remora/v1/jobs/{id}", query=RecordQuery, reply=Job)
 @time_limit(None)
-async def job_record(agent: Agent, request: web.Request) -> Job | web.StreamResponse:
+async def job_record(agent: Agent, request: web.Request) -> object:
     """A submission's whole record. With `wait`, answer when it ends or that many seconds pass."""
-    query = read_query(request, RecordQuery)
-    jobs = agent.require(AllJobs)
-    job = await jobs.resolve(request.match_info["id"])
-    if job.owner == agent.id:
-        if query.wait:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(query.wait):
-                    await jobs.wait(job.uid)
-            job = jobs.by_uid(job.uid) or job
-        job = await jobs.refreshed(job)
-    elif query.wait and not job.status.final:
-        return await agent.require(Cluster).forward_job(request, job)
-    return job if query.reveal and not from_browser(request) else job.redacted()
+    wait = read_query(request, RecordQuery).wait
+    job = await agent.require(Catalog).resolve(request.match_info["id"])
+    if wait and not job.status.final:
+        return await _record_after_wait(agent, request)
+    return await _shown(agent, request, job)
 
 
 @table.get("/remora/v1/drivers", query=DriversQuery, reply=list[JobDetails])
 async def list_drivers(agent: Agent, request: web.Request) -> list[JobDetails]:
     """The jobs that no page has: those of Ray's own dashboard, and plain drivers."""
     reveal = read_query(request, DriversQuery).reveal and not from_browser(request)
-    return [job if reveal else job.redacted() for job in await agent.require(AllJobs).outsiders()]
+    return [
+        job if reveal else job.redacted() for job in await agent.require(Catalog).unmanaged_jobs()
+    ]
 
 
 @table.get("/remora/v1/drain", reply=DrainState)
 async def drain_state(agent: Agent, request: web.Request) -> DrainState:
     """Whether this node is drained, and how many jobs run and wait on it."""
-    return agent.require(AllJobs).drain_state()
+    return agent.require(Catalog).drain_state()
 
 
 @table.put("/remora/v1/drain", query=DrainQuery, reply=DrainState)
 async def drain(agent: Agent, request: web.Request) -> DrainState:
     """Take no new jobs and start no queued ones. With `stop`, end those that run."""
     stop = read_query(request, DrainQuery).stop
-    return await agent.require(AllJobs).set_draining(True, stop=stop)
+    return await agent.require(Catalog).set_draining(True, stop=stop)
 
 
 @table.delete("/remora/v1/drain", reply=DrainState)
 async def undo_drain(agent: Agent, request: web.Request) -> DrainState:
     """Take and start jobs again."""
-    return await agent.require(AllJobs).set_draining(False)
+    return await agent.require(Catalog).set_draining(False)
+
+
+@on_owner
+async def _record_after_wait(agent: Agent, request: web.Request, job: Job) -> Job:
+    jobs = agent.require(Catalog)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(read_query(request, RecordQuery).wait):
+            await jobs.wait(job.uid)
+    return await _shown(agent, request, jobs.by_uid(job.uid) or job)
+
+
+async def _shown(agent: Agent, request: web.Request, job: Job) -> Job:
+    if job.owner == agent.id:
+        job = await agent.require(Catalog).refreshed(job)
+    reveal = read_query(request, RecordQuery).reveal and not from_browser(request)
+    return job if reveal else job.redacted()

@@ -21,11 +21,11 @@ from remora.api import (
 )
 from remora.api.provisional import Implementation, home_cluster
 
-# A late heartbeat makes us look silent, so a slow source is left to finish for the next one.
-_PATIENCE_SECONDS = 1.0
+# A late heartbeat makes us look unreachable, so a slow report is sent with the next one.
+_TIMEOUT_SECONDS = 1.0
 _LARGEST_REPORT_BYTES = 64 * 1024
 _RAYLET_START_SECONDS = 45
-_LONGEST_UNASKED_SECONDS = 60
+_LONGEST_REFRESH_SECONDS = 60
 
 
 class OwnNode:
@@ -59,7 +59,7 @@ class OwnNode:
         if (home := home_cluster(self._agent)) and None not in self._asking:
             self._asking[None] = self._agent.spawn(self.ray_node.refresh(home))
         if self._asking:
-            await asyncio.wait(self._asking.values(), timeout=_PATIENCE_SECONDS)
+            await asyncio.wait(self._asking.values(), timeout=_TIMEOUT_SECONDS)
         return self.current()
 
     async def _ask(self, hook: Implementation) -> None:
@@ -106,4 +106,4 @@ class LocalRayNode:
                 if starting or self._node.alive:
                     return starting
         now = time.time()
-        return now - self._asked >= min((now - self._since) / 10, _LONGEST_UNASKED_SECONDS)
+        return now - self._asked >= min((now - self._since) / 10, _LONGEST_REFRESH_SECONDS)

@@ -1,0 +1,37 @@
+"""The `Cluster` service on a store that nobody shares. It sends and publishes nothing."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import NoReturn
+
+from remora.api import Agent, Job, JobQuery, Node, Unavailable
+from remora_plugins.cluster.own_node import OwnNode
+
+
+class Standalone:
+    def __init__(self, agent: Agent) -> None:
+        self._own = OwnNode(agent)
+
+    async def nodes(self) -> list[Node]:
+        return [await self._own.refresh()]
+
+    async def answers(self, agent_id: str) -> bool:
+        return False
+
+    def claim(self, job: Job) -> contextlib.AbstractAsyncContextManager[None]:
+        return contextlib.nullcontext()
+
+    async def find(self, id: str) -> Job | None:
+        return None
+
+    async def jobs(self) -> AsyncGenerator[list[Job]]:
+        yield []
+
+    async def page(self, query: JobQuery) -> list[Job]:
+        return []
+
+    async def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise Unavailable("This agent runs alone, so there is no other to ask.")
+
+    # `hand_over` too: an offer from our time in a cluster may have been taken, so its job waits.
+    get = forward = forward_job = relay_log = stop = delete = hand_over = _refuse
