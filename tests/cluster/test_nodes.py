@@ -121,6 +121,35 @@ async def test_a_forgotten_agents_jobs_fail_until_it_returns(pair, redis, tmp_pa
     await answers(b, "/api/jobs/done", 200, meanwhile=[404])
 
 
+async def test_an_agent_whose_heartbeats_go_on_is_not_forgotten(redis, start_agent):
+    [a] = await start_fleet(redis, start_agent, "a")
+    [b] = await start_fleet(redis, start_agent, "b", "--advertise-address", "127.0.0.1:1")
+    await b.submit("sleep 300", submission_id="running")
+    await published(redis, "running", "RUNNING")
+
+    reply = await a.request("DELETE", "/remora/v1/nodes/b")
+
+    assert (reply.status, "its heartbeat is fresh" in reply.text) == (409, True)
+    assert (await a.job("running"))["status"] == "RUNNING"
+
+
+async def test_a_job_of_an_agent_that_is_cut_off_from_the_store_is_found(redis, start_agent):
+    redis.call("ACL", "SETUSER", "b", "on", ">secret", "~*", "+@all")
+    [a] = await start_fleet(redis, start_agent, "a")
+    address = redis.address.replace("//", "//b:secret@")
+    [b] = await start_fleet(redis, start_agent, "b", "--gcs-address", address)
+    redis.call("ACL", "DELUSER", "b")
+
+    id = await b.submit("echo up; sleep 300")
+
+    await a.wait_until(id, "RUNNING")
+    assert await listed(a) == [(id, "RUNNING")]
+    assert await a.stop(id)
+    await b.wait_until(id, "STOPPED")
+    assert stored(redis, "id/") == {}
+    assert (await a.request("GET", "/api/jobs/raysubmit_" + "x" * 16)).status == 404
+
+
 async def test_an_id_that_was_used_again_stays_with_its_new_job(pair, redis):
     a, b = pair
     await a.run("echo old", submission_id="twice")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 
 import pytest
 
@@ -51,6 +52,35 @@ async def test_jobs_fail_only_when_the_agent_is_silent_and_its_node_dead(environ
         await eventually(has_its_new_node)
         await worker.kill()
         assert await states(head) == {"head": "alive", "worker": "unreachable"}
+
+
+async def test_a_verdict_outlasts_rays_record_and_a_shared_node_is_reported(start_agent):
+    config = QUICK_VERDICTS | {"maximum_gcs_dead_node_cached_count": 1}
+    with Ray() as ray:
+        ray.start_head("--num-cpus=0", f"--system-config={json.dumps(config)}")
+        node = ray.add_node("worker", "--num-cpus=0")
+        head, worker = await start_fleet(ray, start_agent, ["head", "worker"])
+        assert (await worker.plugin("cluster"))["last_error"] is None
+        [unnamed] = await start_fleet(ray, start_agent, ["unnamed"])
+        await eventually(lambda: "have taken the same Ray node, of the 2" in unnamed.output)
+        await unnamed.kill(signal.SIGTERM)
+
+        await worker.submit("sleep 300", submission_id="job")
+        await head.wait_until("job", "RUNNING")
+        await worker.kill(signal.SIGTERM)
+        ray.kill(node)
+        await head.wait_until("job", "FAILED")
+        ray.kill(await asyncio.to_thread(ray.add_node, "passing", "--num-cpus=0"))
+
+        async def ray_has_dropped_it():
+            listing = await head.get("/api/v0/nodes")
+            return "worker" not in [n["node_name"] for n in listing["data"]["result"]["result"]]
+
+        await eventually(ray_has_dropped_it)
+        await head.restart()
+        assert await listed(head) == [("job", "FAILED")]
+        await worker.start()
+        assert (await head.job("job"))["status"] == "RUNNING"
 
 
 async def test_history_survives_a_new_head_whose_job_ids_start_again(start_agent):

@@ -1,6 +1,7 @@
 """Output is exact on every route, and a follower hears the truth about the end."""
 
 import asyncio
+import os
 import signal
 
 import aiohttp
@@ -105,3 +106,30 @@ async def test_the_cap_keeps_the_newest_part_and_its_offsets(start_agent):
     assert rest.encode() == kept
     [log] = (agent.state_dir / "logs").iterdir()
     await eventually(lambda: log.stat().st_blocks * 512 < 2 * 2**20)
+
+
+async def test_output_after_a_truncation_is_kept_and_followed_and_capped(start_agent, tmp_path):
+    agent = await start_agent(config="[jobs]\nmax_log_size = '1MiB'")
+    gates = [until_exists(tmp_path / name) for name in ("second", "third")]
+    id = await agent.submit(f"seq 900000; {gates[0]}; seq 100000; {gates[1]}; seq 400000")
+    await wait_for_output(agent, id, "\n900000\n")
+    [log] = (agent.state_dir / "logs").iterdir()
+    second = "".join(f"{number}\n" for number in range(1, 100_001))
+
+    async with follow(agent, id) as follower:
+
+        async def read_until(end):
+            text = ""
+            while not text.endswith(end):
+                text += await follower.receive_str()
+            return text
+
+        await read_until("\n900000\n")
+        os.truncate(log, 0)
+        (tmp_path / "second").touch()
+        assert await read_until("\n100000\n") == second
+    assert await agent.logs(id) == second
+
+    (tmp_path / "third").touch()
+    await agent.wait_until(id, "SUCCEEDED")
+    assert 2**20 <= len((await raw(agent, id))[1]) <= 2**20 + 128 * 1024

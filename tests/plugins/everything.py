@@ -15,6 +15,7 @@ from remora.api import (
     Hold,
     JobPatch,
     Metric,
+    PolicyKey,
     Routes,
     RuntimeEnvField,
     Section,
@@ -28,6 +29,7 @@ from remora.api import (
 REMORA_API = 1
 
 table = Routes()
+NAP = PolicyKey("remora/nap", float, "a number of seconds")
 
 
 class EverythingSettings(Settings, frozen=True):
@@ -100,6 +102,11 @@ def cli_commands():
 @hookimpl
 def locate_agent(address):
     return os.environ.get("AGENT_BEHIND_THE_ADDRESS")
+
+
+@hookimpl
+def policy_keys():
+    return [NAP]
 
 
 @hookimpl
@@ -188,6 +195,13 @@ async def accept_job(agent, job):
     if seat := (job.metadata or {}).get("seat"):
         return [Hold(agent.plugin, job.uid, "seat", seat)]
     return None
+
+
+@hookimpl
+async def before_queue(job, explain):
+    if seconds := NAP.of(job):
+        explain(f"It naps for {seconds:g} s.")
+        await asyncio.sleep(seconds)
 
 
 @hookimpl

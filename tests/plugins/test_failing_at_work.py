@@ -278,3 +278,72 @@ async def test_sigterm_ends_an_agent_whose_start_is_stuck(start_agent, tmp_path)
     await eventually(lambda: "starting" in agent.output)
 
     assert await agent.kill(signal.SIGTERM) == 0
+
+
+async def test_threads_that_hang_cost_only_their_plugin_which_is_named(start_with, tmp_path):
+    source = """
+        @table.post("/hang")
+        async def hang_every_thread(agent, request):
+            for _ in range(40):
+                agent.spawn(asyncio.to_thread(threading.Event().wait))
+
+        @table.delete("/through-the-plugin/{id}")
+        async def delete(agent, request):
+            await agent.require(Jobs).delete(request.match_info["id"])
+    """
+    agent = await start_with(bad=source)
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "note").write_text("uploaded")
+    await agent.request("POST", "/hang")
+
+    done = await agent.cli("job", "submit", "--working-dir", tmp_path / "code", "--", "cat", "note")
+    assert "uploaded" in done.stdout
+    for route in ("/api/jobs/mine", "/through-the-plugin/mine"):
+        await agent.run("true", submission_id="mine")
+        assert (await agent.request("DELETE", route)).status == 200
+
+    await until_reported(agent, "bad", "of its threads have been busy")
+    await assert_the_rest_serves(agent)
+    assert await agent.kill(signal.SIGTERM) == 0
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "while not os.path.exists(request.query['until']): time.sleep(0.01)",
+        # One call that keeps the GIL throughout, and takes 3 s of CPU on any machine.
+        "signal.signal(signal.SIGVTALRM, lambda *_: time.sleep(0.2) or 1 / 0); "
+        "signal.setitimer(signal.ITIMER_VIRTUAL, 3); re.match('(a+)+$', 'a' * 60 + 'b')",
+    ],
+    ids=["sleeping", "computing"],
+)
+async def test_a_plugin_that_blocks_the_event_loop_is_named(start_with, tmp_path, block):
+    source = f"""
+        import os, re, signal
+
+        @table.get("/block")
+        async def block(agent, request):
+            with contextlib.suppress(ZeroDivisionError):
+                {block}
+    """
+    agent = await start_with(bad=source)
+
+    request = asyncio.create_task(agent.get("/block", params={"until": str(tmp_path / "go")}))
+    await eventually(lambda: "remora.bad: it has blocked the event loop" in agent.output)
+    (tmp_path / "go").touch()
+    await request
+
+    assert "plugin_bad.py:" in (await agent.cli("status")).stdout
+    await assert_the_rest_serves(agent)
+
+
+async def test_no_text_keeps_a_record_from_being_written(start_with, tmp_path):
+    agent = await start_with(bad=OBEDIENT)
+    odd = r"b'caf\xe9'.decode(errors='surrogateescape')"
+
+    id = await agent.submit("true", metadata={"prepare_job": f"raise JobFailure({odd}, {odd})"})
+    job = await agent.wait_until(id, "FAILED")
+    assert (job["message"], job["error_type"]) == (r"caf\udce9", r"caf\udce9")
+
+    make = f"import pathlib; d = pathlib.Path({str(tmp_path)!r}, {odd}); d.mkdir()"
+    await agent.run("true", metadata={"prepare_job": f"{make}; return JobPatch(directory=d)"})

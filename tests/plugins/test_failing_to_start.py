@@ -168,6 +168,37 @@ async def test_the_agent_refuses_to_start_without_a_required_plugin(start_agent,
     assert "the required plugin 'veto' is not running: it did not load: Zero" in agent.output
 
 
+@pytest.mark.parametrize("phase", ["import", "recover"])
+async def test_no_job_starts_before_start_up_has_succeeded(start_agent, tmp_path, phase):
+    veto = """
+        import os
+        assert os.environ.get("FAIL_IN") != "import"
+
+        @hookimpl
+        async def recover():
+            assert os.environ.get("FAIL_IN") != "recover"
+
+        @hookimpl
+        async def prepare_job():
+            if os.environ.get("FAIL_IN") is None:
+                await hang()
+    """
+    slow = "@hookimpl\nasync def recover(): await asyncio.sleep(1)"
+    plugins = write_plugins(tmp_path, veto=veto, slow=slow)
+    agent = await start_agent(plugins=plugins, config='required_plugins = ["veto"]')
+    id = await agent.submit(f"touch {tmp_path}/ran")
+    await agent.kill()
+
+    agent.env["FAIL_IN"] = phase
+    agent.launch()
+
+    assert await agent.exited() == 1
+    assert not (tmp_path / "ran").exists()
+    agent.env["FAIL_IN"] = "nothing"
+    await agent.start()
+    await agent.wait_until(id, "SUCCEEDED")
+
+
 async def test_a_plugin_that_is_switched_off_is_not_even_imported(start_agent, tmp_path):
     plugins = write_plugins(tmp_path, off="print('imported', flush=True)")
     agent = await start_agent(plugins=plugins, config="[off]\nenabled = false")

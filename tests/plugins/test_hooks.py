@@ -8,6 +8,7 @@ import pytest
 
 from remora.api import hookspecs
 from remora.testing import eventually
+from support.jobs import wait_for_message
 
 PLUGINS = {"everything": Path(__file__).with_name("everything.py")}
 HOOKS = [name for name, value in vars(hookspecs).items() if hasattr(value, "remora_spec")]
@@ -131,6 +132,22 @@ async def test_accept_job_vetoes_a_job_before_it_is_stored(agent):
     assert (reply.status, reply.text) == (400, "That command is forbidden here.")
     assert await agent.get("/api/jobs/") == []
     assert (await agent.plugin("everything"))["last_error"] is None
+
+
+async def test_policy_keys_are_checked_and_suggested(agent):
+    for metadata, cause in (
+        ({"remora/nap": "long"}, "'remora/nap' must be a number of seconds, not 'long'."),
+        ({"remora/napp": "1"}, "did you mean 'remora/nap'?"),
+    ):
+        body = {"entrypoint": "true", "metadata": metadata}
+        reply = await agent.request("POST", "/api/jobs/", json=body)
+        assert (reply.status, cause in reply.text) == (400, True)
+
+
+async def test_before_queue_holds_a_job_back_with_a_message(agent):
+    id = await agent.submit("true", metadata={"remora/nap": " 900"})
+
+    assert (await wait_for_message(agent, id, "It naps for 900 s."))["status"] == "PENDING"
 
 
 async def test_prepare_job_changes_the_environment(agent):

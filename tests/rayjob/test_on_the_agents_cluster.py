@@ -1,5 +1,7 @@
 """A RayJob with a `clusterSelector`, on two real nodes."""
 
+import signal
+
 from remora.testing import eventually
 from support.processes import until_exists
 from support.ray import Ray
@@ -27,7 +29,13 @@ async def test_a_job_that_ray_places_on_another_node_is_followed_and_deleted_the
         await rayjobs.until("ends", jobDeploymentStatus="Complete", jobStatus="SUCCEEDED")
         assert "nodes: 2" in await rayjobs.log("ends")
 
-        await rayjobs.cli("delete", "ends", "endless")
+        await rayjobs.cli("delete", "endless")
+        # The delete is retried for an agent that is down, and across a restart.
+        await side.kill(signal.SIGTERM)
+        await rayjobs.cli("delete", "ends")
+        assert not await rayjobs.exists("ends")
+        await rayjobs.agent.restart(signal.SIGKILL)
+        await side.start()
 
         async def no_submission_is_left():
             return not any(job["submission_id"] for job in await side.get("/api/jobs/"))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from remora.api.agent import Agent, time_limit
 from remora.api.cluster import Cluster, Node
 from remora.api.journal import Hold, Holds, Journal, Statement
+from remora.api.policies import PolicyKey
 from remora.api.processes import Tree, TreeExit, Trees, TreeSpec
 from remora.api.ray import Bridge, RayCluster, RayClusters
 from remora.api.routes import Route, Routes, from_browser, read_body, read_query
@@ -149,6 +150,7 @@ __all__ = [
     "PluginError",
     "PluginStatus",
     "Policy",
+    "PolicyKey",
     "RayActor",
     "RayBundle",
     "RayCluster",

@@ -12,7 +12,6 @@ from remora.api.processes import Trees
 from remora.api.routes import Route
 from remora.api.settings import AgentSettings, Settings
 from remora.api.stores import Store
-from remora.model.jobs import JobEvent
 from remora.model.marks import provisional
 from remora.model.status import AgentStatus
 
@@ -173,7 +172,3 @@ class Agent(Protocol):
     @provisional
     def contributions(self, hook: str) -> list[Contribution]:
         """Return the items that plugins declared in a hook, those of failed plugins too."""
-
-    @provisional
-    async def announce(self, event: JobEvent) -> None:
-        """Queue an event for every plugin's `job_changed` hook."""

@@ -11,7 +11,7 @@ import msgspec
 from remora.api.journal import Hold
 from remora.model.job_views import JobQuery
 from remora.model.jobs import Job
-from remora.model.marks import provisional
+from remora.model.marks import Provisional, provisional
 from remora.model.status import PluginStatus
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     plugins: list[PluginStatus] = []
     report: dict[str, Any] = {}
     """What each plugin's `node_report` hook returned, by plugin."""
+    instance: Provisional[str | None] = None
+    """Differs between two copies of a state directory, and after a reboot."""
 
 
 class JobRecord(Protocol):

@@ -10,9 +10,9 @@ overrun is shown as the plugin's last error.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from remora.api.agent import Agent
     from remora.api.journal import Hold
+    from remora.api.policies import PolicyKey
     from remora.api.routes import Route
     from remora.api.runtime_env import RuntimeEnvField, UriScheme
     from remora.api.settings import Settings
@@ -72,6 +73,12 @@ def locate_agent(address: str, token: str | None) -> str | None:
     This is called in the client's process, with no agent, and the first answer is used. Return
     None, or raise `Unavailable`, if the address is not this plugin's.
     """
+
+
+@hookspec
+def policy_keys() -> Iterable[PolicyKey[Any]]:
+    """Return `remora/` metadata keys. A key that an earlier plugin has taken fails this plugin."""
+    raise NotImplementedError
 
 
 @hookspec
@@ -131,6 +138,16 @@ async def accept_job(agent: Agent, job: Job) -> Sequence[Hold] | None:
 
 
 @hookspec
+async def before_queue(agent: Agent, job: Job, explain: Callable[[str], None]) -> None:
+    """Keep a stored job out of the queue until this returns. `explain` sets the job's message.
+
+    Runs one plugin at a time, before the first attempt, with no time limit, and may run again
+    after an agent restart. It is cancelled at a stop and at the job's deadline. After
+    `Unavailable` it runs again; any other error fails this job, which is then not retried.
+    """
+
+
+@hookspec
 async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
     """Change how a job starts; return None to leave it alone.
 
@@ -153,8 +170,8 @@ async def after_attempt(agent: Agent, job: Job, attempt: Attempt, directory: Pat
 async def job_changed(agent: Agent, event: JobEvent) -> None:
     """Hear that one of this agent's jobs has a new status, or was deleted.
 
-    Each plugin gets events in order from a queue of its own, so it delays no job and no other
-    plugin. An error loses that one event. Events still queued when the agent ends are lost.
+    Each plugin gets the events in order and at its own pace, so it delays no job and no other
+    plugin. It gets each at least once, across restarts. An error loses that one event.
     """
 
 

@@ -9,15 +9,17 @@ from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, liste
 from remora.api.runtime_env import Packages, StoredPackage
 from remora.api.tasks import first_of
 from remora.model.addresses import is_loopback, join_address, split_address
-from remora.model.errors import suggestion
+from remora.model.errors import Exhausted, exhaustion, suggestion
 from remora.model.job_views import DrainState, LatestRecords
 from remora.model.jobs import JOB_UID_KEY
+from remora.model.validation import encodable
 
 __all__ = [
     "GPU_VARIABLE",
     "JOB_UID_KEY",
     "Contribution",
     "DrainState",
+    "Exhausted",
     "Implementation",
     "JobRecord",
     "LatestRecords",
@@ -27,6 +29,8 @@ __all__ = [
     "StoredPackage",
     "TreeEntry",
     "auth_variables",
+    "encodable",
+    "exhaustion",
     "find_raylet",
     "first_of",
     "home_cluster",

@@ -89,6 +89,7 @@ def nodes(client: Client, action: str | None, name: str | None, as_json: bool) -
     """List the agents that share a store.
 
     `remora nodes forget NAME` gives up on a silent one: its unfinished jobs are reported FAILED.
+    If its last heartbeat is recent, this first waits to see whether another comes.
     """
     if action:
         if not name:

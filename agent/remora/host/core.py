@@ -14,7 +14,6 @@ from remora.host.http.listener import Listener, peer_tls
 from remora.host.http.routes import own_routes
 from remora.host.http.token import choose_token
 from remora.host.log import never_log
-from remora.host.plugins.events import Events
 from remora.host.plugins.hooks import BoundHook
 from remora.host.plugins.plugin import Plugin
 from remora.host.plugins.registry import Registry
@@ -59,7 +58,6 @@ class Core:
         self.peers = self._peer_session()
         stack.push_async_callback(self.peers.close)
 
-        self.events = Events()
         self.started = asyncio.Event()
         self.services: dict[object, tuple[Plugin, object]] = {}
         self.views: dict[str, api.Agent] = {}

@@ -13,9 +13,12 @@ from remora.host.errors import StartupError
 from remora.host.http.auth import Gate
 from remora.host.http.routes import answer_with
 from remora.host.http.server import Server
+from remora.host.plugins.attribution import Attribution
 from remora.host.plugins.hooks import BoundHook
 from remora.host.plugins.lifetime import Lifetime
+from remora.host.plugins.loop_monitor import monitor_loop
 from remora.host.plugins.plugin import Plugin
+from remora.host.plugins.thread_pools import PluginExecutor
 from remora.host.plugins.unhandled_errors import report_unhandled_errors
 from remora.host.storage import holds
 from remora.host.storage.store import GuardedStore
@@ -31,23 +34,28 @@ class Host(Core):
 
     async def start(self) -> None:
         """Return once jobs are recovered and requests are being served."""
-        report_unhandled_errors(self.registry.plugins.values())
+        attribution = Attribution(self.registry.plugins.values())
+        report_unhandled_errors(attribution)
+        asyncio.get_running_loop().set_default_executor(PluginExecutor(attribution))
+        self._stack.enter_context(monitor_loop(attribution))
         await self.trees.open()
         await self.open_store()
         self._stack.push_async_callback(self._stop_plugins)
-        for handler in self.implementations("job_changed"):
-            self.events.subscribe(handler.owner, handler, self.started)
-        self.events.freeze()
+        self._check_required_plugins()
         await self._run_phase("lifespan", self._enter_lifespan)
+        self._check_required_plugins()
         await self._run_phase("recover", lambda recover: recover())
-        for name in self.settings.required_plugins:
-            if self.registry.plugins[name].state != "running":
-                status = self.registry.plugins[name].status()
-                cause = status.last_error or "it is switched off"
-                raise StartupError(f"the required plugin {name!r} is not running: {cause}")
+        self._check_required_plugins()
         self.started.set()
         self.holds.start()
         await self._serve()
+
+    def _check_required_plugins(self) -> None:
+        for name in self.settings.required_plugins:
+            status = self.registry.plugins[name].status()
+            if status.state != "running":
+                cause = status.last_error or "it is switched off"
+                raise StartupError(f"the required plugin {name!r} is not running: {cause}")
 
     def _migrate(self) -> None:
         self.journal.migrate("remora.holds", holds.MIGRATIONS)

@@ -114,6 +114,3 @@ class AgentView:
             for name, plugin in self._core.registry.plugins.items()
             for item in plugin.declared.get(hook, ())
         ]
-
-    async def announce(self, event: api.JobEvent) -> None:
-        await self._core.events.announce(event)

@@ -1,6 +1,13 @@
 """Errors that are meant for a user: each is one plain sentence, an HTTP status and a code."""
 
+import errno
 from collections.abc import Iterable
+
+_RESOURCES = {
+    errno.EMFILE: "file descriptors",
+    errno.ENFILE: "file descriptors",
+    errno.ENOMEM: "memory",
+}
 
 
 class RemoraError(Exception):
@@ -49,6 +56,15 @@ class DiskFull(Unavailable):
     code = "disk_full"
 
 
+class Exhausted(Unavailable):
+    """The agent has run out of something for now. This is no plugin's fault, and no job's."""
+
+    code = "exhausted"
+
+    def __init__(self, resource: str) -> None:
+        super().__init__(f"The agent is out of {resource} for now.")
+
+
 class StoreRefused(Unavailable):
     """The store answers, but rejects our credentials. At first contact this ends the agent."""
 
@@ -86,6 +102,21 @@ class JobFailure(RemoraError):
     def __init__(self, message: str, error_type: str = "RUNTIME_ENV_SETUP_FAILURE") -> None:
         super().__init__(message)
         self.error_type = error_type
+
+
+def exhaustion(error: BaseException | None) -> Exhausted | None:
+    """Tell whether an error is, or was raised because of, a shortage in the agent's process."""
+    if isinstance(error, OSError) and error.errno == errno.EAGAIN:
+        return Exhausted("processes")  # Only unwrapped: it also reports a lock that is taken.
+    while error is not None and not isinstance(error, Exhausted):
+        if isinstance(error, OSError) and error.errno in _RESOURCES:
+            return Exhausted(_RESOURCES[error.errno])
+        if isinstance(error, MemoryError):
+            return Exhausted("memory")
+        if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
+            return Exhausted("threads")
+        error = error.__context__
+    return error
 
 
 def suggestion(wrong: str, choices: Iterable[str]) -> str:

@@ -70,6 +70,23 @@ def _encode_custom(value: object) -> float:
     raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
 
 
+def encodable(value: T) -> T:
+    """Return text or a struct with lone surrogates, as from `os.fsdecode`, written as escapes."""
+
+    def escape(item: Any) -> Any:
+        if isinstance(item, str):
+            return item.encode(errors="backslashreplace").decode()
+        if isinstance(item, dict):
+            return {escape(key): escape(each) for key, each in item.items()}
+        return [*map(escape, item)] if isinstance(item, list | tuple) else item
+
+    try:
+        encode_json(value)
+    except UnicodeEncodeError:
+        return msgspec.convert(escape(msgspec.to_builtins(value)), type(value))
+    return value
+
+
 def _explain(message: str, type: Any, subject: str) -> str:
     cause, _, path = message.partition(" - at `")
     field = path.rpartition("$")[2].strip(".`").replace("[...]", "")

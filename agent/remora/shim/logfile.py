@@ -40,8 +40,14 @@ class LogFile:
         return len(data)
 
     def _enforce_limit(self) -> None:
-        if self._limit:
-            excess = (self._size - self._limit) // _FREE_STEP * _FREE_STEP
-            if excess > self._freed:
+        if self._excess() > self._freed:
+            size = os.fstat(self._file).st_size
+            if size < self._size:  # Someone has truncated the file.
+                self._freed = 0
+            self._size = size
+            if (excess := self._excess()) > self._freed:
                 linux.free_start_of_file(self._file, excess)
                 self._freed = excess
+
+    def _excess(self) -> int:
+        return (self._size - self._limit) // _FREE_STEP * _FREE_STEP if self._limit else 0

@@ -1,5 +1,6 @@
 """One shim's life: start the command, copy its output, end the whole tree, record the exit."""
 
+import errno
 import os
 import resource
 import select
@@ -11,6 +12,8 @@ from remora.shim.logfile import LogFile
 
 STOP_REQUESTS = {signal.SIGTERM, signal.SIGINT}
 _IGNORED_BY_PYTHON_OR_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT)
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE)
+_SPAWN_AGAIN_SECONDS = 0.5
 _CHUNK_BYTES = 64 * 1024
 # Helpers such as `tee` outlive the shell by a moment, and should get to flush.
 _LINGER_SECONDS = 0.2
@@ -63,16 +66,28 @@ class _Supervisor:
         os.set_blocking(self._output, False)
         linux.become_subreaper()
         os.chdir(spec.directory)
-        self._first_pid = os.posix_spawn(
-            spec.argv[0],
-            spec.argv,
-            spec.env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, child_end, 1), (os.POSIX_SPAWN_DUP2, child_end, 2)],
-            setpgroup=0,
-            setsigmask=(),
-            setsigdef=_IGNORED_BY_PYTHON_OR_US,
-        )
+        self._first_pid = self._spawn(child_end)
         os.close(child_end)
+
+    def _spawn(self, output: int) -> int:
+        """Wait out a shortage of processes or memory, unless the tree is to end meanwhile."""
+        while True:
+            try:
+                return os.posix_spawn(
+                    self._spec.argv[0],
+                    self._spec.argv,
+                    self._spec.env,
+                    file_actions=[(os.POSIX_SPAWN_DUP2, output, number) for number in (1, 2)],
+                    setpgroup=0,
+                    setsigmask=(),
+                    setsigdef=_IGNORED_BY_PYTHON_OR_US,
+                )
+            except OSError as error:
+                if error.errno not in _SHORTAGES or time.monotonic() > self._signal_at:
+                    raise
+                signalled, _, _ = select.select([self._signals], [], [], _SPAWN_AGAIN_SECONDS)
+                if signalled and STOP_REQUESTS.intersection(os.read(self._signals, 4096)):
+                    raise
 
     @staticmethod
     def _listen_for_signals() -> int:

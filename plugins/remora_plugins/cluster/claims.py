@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from remora.api import Agent, DuplicateId, Job, Jobs, Node, Unavailable, now_ms
+from remora.api import Agent, DuplicateId, Job, JobQuery, Jobs, Node, Unavailable, now_ms
 from remora_plugins.cluster import records
 from remora_plugins.cluster.heartbeat import Heartbeat
-from remora_plugins.cluster.membership import Membership, as_last_known, unreachable
-from remora_plugins.cluster.peers import Peers, Unreachable
+from remora_plugins.cluster.membership import PEERS_AT_ONCE, Membership, as_last_known, unreachable
+from remora_plugins.cluster.peers import Peers, Unreachable, each
 from remora_plugins.cluster.publisher import Publisher
 from remora_plugins.cluster.records import Claim, Until, encode
 
@@ -19,10 +19,13 @@ from remora_plugins.cluster.records import Claim, Until, encode
 _GENERATED = re.compile(r"raysubmit_[A-Za-z0-9]{16}")
 _PAUSES_FOR_PUBLISHING = (0.02, 0.1, 0.2, 0.5)
 _CLAIM_TRIES = 3
+_UNPUBLISHED_MS = 2000
 _EVICTION_MS = 30_000
 
 
 class JobLookup(msgspec.Struct):
+    """An empty `uid` asks for whichever job has the id."""
+
     id: str
     uid: str
 
@@ -79,14 +82,15 @@ class Claims:
             with contextlib.suppress(Unreachable):
                 if owner.state != "dead":
                     return (await self._call(owner, JobLookup(id, pointer.uid))).job
-        return None
+        # An agent that is cut off from the store still takes jobs with generated ids.
+        return await self._ask_every_agent(id) if _GENERATED.fullmatch(id) else None
 
     async def answer(self, lookup: JobLookup) -> LookupResult:
         """Say what became of a job that a claim gives us, and drop the claim if nothing did."""
         if lookup.uid in self._publisher.arriving:
             return LookupResult(arriving=True)
         jobs = self._agent.require(Jobs)
-        job = jobs.by_uid(lookup.uid)
+        job = jobs.by_uid(lookup.uid) if lookup.uid else jobs.get(lookup.id)
         if job is None or job.deleted:
             await self._publisher.drop_stale_claim(jobs, lookup.id)
             return LookupResult()
@@ -129,6 +133,20 @@ class Claims:
         if abandoned and evicting:
             await self._evict(id, claim.uid)
         return answer
+
+    async def _ask_every_agent(self, id: str) -> Job | None:
+        async def ask(node: Node) -> Job | None:
+            with contextlib.suppress(Unreachable):
+                if node.instance:
+                    return (await self._call(node, JobLookup(id, ""))).job
+                # The first release looks up only by uid, but can list its latest jobs.
+                query = JobQuery(since=max(node.heartbeat_time - _UNPUBLISHED_MS, 0), limit=1000)
+                jobs = await self._peers.call(node, "POST", "page", body=query, reply=list[Job])
+                return next((job for job in jobs if job.id == id), None)
+            return None
+
+        running = [node for node in await self._membership.others() if node.state == "alive"]
+        return next(filter(None, await each(ask, running, PEERS_AT_ONCE)), None)
 
     async def _follow(self, pointer: Job) -> Job | None:
         if pointer.owner == self._agent.id:

@@ -109,7 +109,12 @@ class Listing:
             async with contextlib.aclosing(self._copies(agent_id, JobQuery())) as batches:
                 async for copies in batches:
                     await each(self._claims.delete_for_dead_owner, copies, _PURGES_AT_ONCE)
-            for key in (records.cursor_key, records.agent_key, records.forgotten_key):
+            for key in (
+                records.cursor_key,
+                records.agent_key,
+                records.forgotten_key,
+                records.dead_key,
+            ):
                 await self._agent.store.delete(key(agent_id))
         except Unavailable:
             pass  # The next list starts it again.

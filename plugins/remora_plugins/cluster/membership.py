@@ -1,5 +1,6 @@
 """The agents that the store names, and whether each is alive, unreachable or dead."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from remora.api import (
     JobStatus,
     Node,
     NotFound,
+    RayCluster,
     RemoraError,
     Unavailable,
     now_ms,
@@ -20,10 +22,13 @@ from remora.api import (
 from remora.api.provisional import home_cluster
 from remora_plugins.cluster import records
 from remora_plugins.cluster.peers import Peers, Unreachable, each, on_loopback
+from remora_plugins.cluster.records import Death
 from remora_plugins.cluster.settings import ClusterSettings
 
 PEERS_AT_ONCE = 64
 _NODES_PER_READ = 200
+_WATCH_PAUSE_SECONDS = 0.2
+_LONGEST_WATCH_MS = 45_000  # A client waits for a minute.
 # A peer fetches a job's packages before it answers an offer, and starts over if we hang up.
 _LONGEST_CALL_SECONDS = 900
 
@@ -40,6 +45,7 @@ class Membership:
         self._settings = agent.settings(ClusterSettings)
         self._last_seen: dict[str, Node] = {}
         self._missed: set[str] = set()
+        self._dead: dict[str, int] = {}
         self.must_warn_of_loopback = on_loopback(agent.url)
 
     async def get(self, agent_id: str) -> Node:
@@ -104,17 +110,13 @@ class Membership:
 
     async def mark_dead(self, nodes: Sequence[Node]) -> list[Node]:
         """Declare dead those that answer neither us nor the store, if Ray has lost their node."""
-        silent = {n.ray_node_id for n in nodes if n.state == "unreachable" and self._overdue(n)}
-        dead: set[str | None] = set()
-        if (home := home_cluster(self._agent)) and silent - {None}:
+        silent = [n for n in nodes if n.state == "unreachable" and self._overdue(n)]
+        if (home := home_cluster(self._agent)) and (silent := [n for n in silent if n.ray_node_id]):
             with contextlib.suppress(Unavailable):
-                dead = {node.id for node in await home.nodes() if not node.alive}
-        return [
-            _dead(node, "is silent, and Ray has declared its node dead")
-            if node.ray_node_id in dead and node.state == "unreachable" and self._overdue(node)
-            else node
-            for node in nodes
-        ]
+                await self._update_verdicts(home, silent)
+        dead = {node.id for node in silent if self._dead.get(node.id) == node.heartbeat_time}
+        reason = "is silent, and Ray has declared its node dead"
+        return [_dead(node, reason) if node.id in dead else node for node in nodes]
 
     async def forget(self, name: str) -> list[Node]:
         """Give up on the silent agents that have a name or an id."""
@@ -130,6 +132,15 @@ class Membership:
         silent = [n for n in await self.probe(named, trust_heartbeats=False) if n.state != "alive"]
         if not silent:
             raise Conflict(f"The agent on {name!r} is alive; stop it before you forget it.")
+        # An agent that has stopped has said so. Any other may be alive, and cut off only from us.
+        in_doubt = [n for n in named if n.state == "alive" and n.id in {s.id for s in silent}]
+        beating = await each(self._may_still_beat, in_doubt, PEERS_AT_ONCE)
+        alive = {node.id for node, beats in zip(in_doubt, beating, strict=True) if beats}
+        if not (silent := [node for node in silent if node.id not in alive]):
+            raise Conflict(
+                f"The agent on {name!r} cannot be reached from here, but its heartbeat is fresh, "
+                "so its jobs may be running; stop it before you forget it."
+            )
         forgotten = [_dead(node, "was forgotten by an operator") for node in silent]
         for node in forgotten:
             await self._agent.store.put(records.forgotten_key(node.id), records.encode(node))
@@ -145,6 +156,24 @@ class Membership:
                 self._agent.url,
             )
 
+    async def _may_still_beat(self, node: Node) -> bool:
+        age_ms = self._settings.silent_after_ms
+        too_long = node.heartbeat_time + age_ms - now_ms() > _LONGEST_WATCH_MS
+        return too_long or await beats_again(self._agent, node, age_ms)
+
+    async def _update_verdicts(self, home: RayCluster, silent: Sequence[Node]) -> None:
+        """A verdict is stored, because Ray drops dead nodes. It is for one last heartbeat."""
+        store = self._agent.store
+        found = await store.get_many([records.dead_key(node.id) for node in silent])
+        stored = {n.id: records.read(found, records.dead_key(n.id), Death) for n in silent}
+        self._dead |= {id: death.heartbeat_time for id, death in stored.items() if death}
+        if unjudged := [n for n in silent if self._dead.get(n.id) != n.heartbeat_time]:
+            lost = {node.id for node in await home.nodes() if not node.alive}
+            for node in (node for node in unjudged if node.ray_node_id in lost):
+                death = Death(heartbeat_time=node.heartbeat_time)
+                await store.put(records.dead_key(node.id), records.encode(death))
+                self._dead[node.id] = node.heartbeat_time
+
     def _overdue(self, node: Node) -> bool:
         return now_ms() - node.heartbeat_time > self._settings.silent_after_ms
 
@@ -155,6 +184,18 @@ class Membership:
         nodes = [node for node in either if node]
         self._last_seen |= {node.id: replace(node, plugins=[], report={}) for node in nodes}
         return nodes
+
+
+async def beats_again(agent: Agent, node: Node, age_ms: int) -> bool:
+    """Watch an agent's record until it is renewed, or until its heartbeat has that age."""
+    key = records.agent_key(node.id)
+    give_up = min(node.heartbeat_time, now_ms()) + age_ms
+    while now_ms() < give_up:
+        await asyncio.sleep(_WATCH_PAUSE_SECONDS)
+        latest = records.read(await agent.store.get_many([key]), key, Node)
+        if latest and latest.heartbeat_time != node.heartbeat_time:
+            return latest.state == "alive"
+    return False
 
 
 def unreachable(node: Node, error: Unreachable) -> Node:

@@ -33,6 +33,7 @@ class OwnNode:
         self._agent = agent
         self._reports: dict[str, Any] = {}
         self._asking: dict[str | None, asyncio.Task[None]] = {}
+        self._instance = _instance_of(agent.state_dir)
         self.ray_node = LocalRayNode()
 
     def current(self) -> Node:
@@ -49,6 +50,7 @@ class OwnNode:
             ray_node_id=self.ray_node.id,
             plugins=status.plugins,
             report=dict(self._reports),
+            instance=self._instance,
         )
 
     async def refresh(self) -> Node:
@@ -76,6 +78,11 @@ class OwnNode:
         self._reports.pop(hook.plugin, None)
 
 
+def _instance_of(state_dir: Path) -> str:
+    boot, found = Path("/proc/sys/kernel/random/boot_id").read_text().strip(), state_dir.stat()
+    return f"{boot}.{found.st_dev}.{found.st_ino}"
+
+
 class LocalRayNode:
     """Finding our Ray node lists all of them, which an idle agent must not do at every beat."""
 
@@ -83,6 +90,7 @@ class LocalRayNode:
         self._node: RayNode | None = None
         self._since = time.time()
         self._asked = 0.0
+        self.refreshed = asyncio.Event()
 
     @property
     def id(self) -> str | None:
@@ -96,6 +104,7 @@ class LocalRayNode:
             with contextlib.suppress(Unavailable):
                 self._node = await home.local_node(fresh=True)
                 self._asked = time.time()
+                self.refreshed.set()
 
     def _may_have_changed(self) -> bool:
         if self._node:

@@ -52,6 +52,7 @@ class Publisher:
 
     async def publish_batch(self, jobs: Jobs) -> bool:
         """Publish the oldest changes that the store lacks. Return True if they were the last."""
+        await self._heartbeat.registered.wait()
         after = await self._read_cursor(jobs)
         changes = await jobs.changes(after, _BATCH)
         self._published = after

@@ -44,7 +44,14 @@ class Until(msgspec.Struct, frozen=True, kw_only=True):
     time: int
 
 
-R = TypeVar("R", Claim, Cursor, Until, Job, Node)
+class Death(msgspec.Struct, frozen=True, kw_only=True):
+    """The verdict that an agent is dead. It lapses when the agent sends a later heartbeat."""
+
+    format: int = FORMAT
+    heartbeat_time: int
+
+
+R = TypeVar("R", Claim, Cursor, Death, Until, Job, Node)
 
 encode = msgspec.json.encode
 
@@ -64,6 +71,14 @@ def agent_key(agent_id: str) -> str:
 
 def forgotten_key(agent_id: str) -> str:
     return f"{AGENTS}{agent_id}/forgotten"
+
+
+def dead_key(agent_id: str) -> str:
+    return f"dead/{agent_id}"
+
+
+def starting_key(agent_id: str) -> str:
+    return f"starting/{agent_id}"
 
 
 def cursor_key(agent_id: str) -> str:

@@ -43,6 +43,7 @@ async def list_nodes(agent: Agent, request: web.Request) -> list[Node]:
 
 
 @table.delete("/remora/v1/nodes/{name}", reply=list[Node])
+@time_limit(None)
 async def forget_node(agent: Agent, request: web.Request) -> list[Node]:
     """Give up on the silent agents of a name or an id. Their unfinished jobs become FAILED."""
     name = request.match_info["name"]

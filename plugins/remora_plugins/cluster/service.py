@@ -10,7 +10,6 @@ from urllib.parse import quote
 from aiohttp import web
 
 from remora.api import Agent, BadRequest, Job, Jobs, Node, Unavailable
-from remora.api.provisional import home_cluster
 from remora_plugins.cluster import handover
 from remora_plugins.cluster.claims import Claims
 from remora_plugins.cluster.forwarding import Forwarder
@@ -20,9 +19,9 @@ from remora_plugins.cluster.membership import Gone, Membership
 from remora_plugins.cluster.own_node import OwnNode
 from remora_plugins.cluster.peers import Peers, Unreachable
 from remora_plugins.cluster.publisher import Publisher
+from remora_plugins.cluster.setup_checks import SetupChecks
 
 _LEAVE_SECONDS = 1.0
-_LOOPBACK_CHECK_SECONDS = 60
 
 
 class SharedCluster:
@@ -31,7 +30,7 @@ class SharedCluster:
         self._peers = Peers(agent)
         self._forwarder = Forwarder(agent, self._peers)
         self.own = OwnNode(agent)
-        self._heartbeat = Heartbeat(agent, self.own)
+        self._heartbeat = Heartbeat(agent, self.own, self._peers)
         self._publisher = Publisher(agent, self._heartbeat)
         self._membership = Membership(agent, self._peers)
         self._claims = Claims(
@@ -47,15 +46,16 @@ class SharedCluster:
         self.page = listing.page
 
     async def join(self) -> None:
-        """Register before the first request, if the store is there."""
-        if not await self._heartbeat.beat():
-            self._agent.spawn(self._heartbeat.beat_when_possible())
-        self._agent.supervise(self._heartbeat.keep_beating)
+        await self._heartbeat.start()
         self._agent.supervise(self._publisher.keep_publishing)
-        self._agent.supervise(self._watch_for_other_nodes)
+        checks = SetupChecks(self._agent, self._membership, self.own)
+        self._agent.supervise(checks.warn_of_loopback)
+        self._agent.supervise(checks.report_shared_ray_node)
 
     async def leave(self) -> None:
         """Leave the latest statuses behind, since peers will answer from them."""
+        if not self._heartbeat.registered.is_set():
+            return
         with contextlib.suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_LEAVE_SECONDS):
                 await self._heartbeat.mark_stopped()
@@ -111,13 +111,3 @@ class SharedCluster:
             if kind != "rayjob" or managed_by != job.managed_by:
                 raise
             await self._membership.call(job.owner, "DELETE", f"/remora/v1/rayjobs/{name}/jobs/{id}")
-
-    async def _watch_for_other_nodes(self) -> None:
-        """On loopback, look out for a second node, until there is one to warn about."""
-        while self._membership.must_warn_of_loopback:
-            with contextlib.suppress(Unavailable):
-                await self._membership.others()
-                home = home_cluster(self._agent)
-                if home and sum(node.alive for node in await home.nodes()) > 1:
-                    self._membership.warn_of_loopback()
-            await asyncio.sleep(_LOOPBACK_CHECK_SECONDS)

@@ -1,9 +1,10 @@
 """The job runner, with its queue, policies and retention, behind Ray's Jobs API."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any
 
-from remora.api import Agent, Hold, Jobs, Route, Settings, hookimpl, time_limit
-from remora_plugins.jobs import ray_routes, schema
+from remora.api import Agent, Hold, Jobs, PolicyKey, Route, Settings, hookimpl, time_limit
+from remora_plugins.jobs import policies, ray_routes, schema
 from remora_plugins.jobs.catalog import Catalog
 from remora_plugins.jobs.retention import Retention
 from remora_plugins.jobs.routes import table
@@ -24,6 +25,11 @@ def journal_migrations() -> Sequence[str]:
 
 
 @hookimpl
+def policy_keys() -> Iterable[PolicyKey[Any]]:
+    return policies.KEYS.values()
+
+
+@hookimpl
 def routes() -> Iterable[Route]:
     return [*ray_routes.table, *table]
 
@@ -37,7 +43,9 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
     agent.provide(Catalog, jobs)
     agent.supervise(Retention(agent, jobs).enforce)
     agent.supervise(jobs.collector.run)
-    yield
+    agent.supervise(jobs.open_queue)
+    async with jobs.notifier.running():
+        yield
 
 
 @hookimpl

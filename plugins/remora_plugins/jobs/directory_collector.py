@@ -152,7 +152,7 @@ def _names_in_use(root: Path) -> set[str]:
     """Return the directories in `root` in which a process works, or has something open."""
     prefix, names = f"{root.resolve()}/", set()
     for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
             for link in ["cwd", *(f"fd/{number}" for number in os.listdir(f"/proc/{pid}/fd"))]:
                 with contextlib.suppress(OSError):
                     target = os.readlink(f"/proc/{pid}/{link}")

@@ -24,6 +24,7 @@ from remora.api.provisional import DrainState, Packages, Reservations, home_clus
 from remora_plugins.jobs import drivers, requests
 from remora_plugins.jobs.directory_collector import DirectoryCollector
 from remora_plugins.jobs.launch import attempt_hold
+from remora_plugins.jobs.notifier import Notifier
 from remora_plugins.jobs.pages import read_page
 from remora_plugins.jobs.queue import Queue
 from remora_plugins.jobs.repository import Repository
@@ -54,6 +55,7 @@ class LocalJobs:
         self._changing_finished = asyncio.Lock()
         self._taking_over = asyncio.Lock()
         self.collector = DirectoryCollector(agent, self._repository.directories, self._drop_files)
+        self.notifier = Notifier(agent, self._repository)
         self.directory = self._repository.directories.of
         self.reading_files = self._repository.directories.reading
         self.is_being_read = self._repository.directories.is_being_read
@@ -84,6 +86,9 @@ class LocalJobs:
                     while run.job.attempt == attempt and not run.job.status.final:
                         await self.changed_after(self.sequence)
 
+    async def open_queue(self) -> None:
+        self._queue.opened.set()
+
     def get(self, id: str) -> Job | None:
         stored = self._repository.get(id)
         return stored and self.current(stored)
@@ -111,7 +116,7 @@ class LocalJobs:
         self, request: JobRequest, *, ray_address: str | None = None, managed_by: str | None = None
     ) -> Job:
         job = replace(
-            requests.new_job(self._agent, request),
+            await requests.new_job(self._agent, request),
             ray_address=ray_address or self._home_address(),
             private_cluster=ray_address is not None,
             managed_by=managed_by,
@@ -121,7 +126,7 @@ class LocalJobs:
         return await self._accept(job, [], claim=requests.chosen_id(request) is not None)
 
     async def dry_run(self, request: JobRequest, owner: str) -> Sequence[Hold]:
-        job = requests.new_job(self._agent, request)
+        job = await requests.new_job(self._agent, request)
         return await self._run_accept_hooks(
             replace(job, uid=owner, ray_address=self._home_address())
         )
@@ -252,7 +257,8 @@ class LocalJobs:
         return cluster.claim(job) if cluster else contextlib.nullcontext()
 
     async def _store_and_begin(self, job: Job, holds: Sequence[Hold]) -> Job:
-        if job.resources is None and self._queue.has_free_place():
+        may_wait = job.resources or self._agent.implementations("before_queue")
+        if not may_wait and self._queue.has_free_place():
             # It starts at once, so its attempt's hold shares this write and saves a sync.
             holds = [*holds, attempt_hold(self._agent, job)]
         job = await self._repository.transition(None, job, take=holds)

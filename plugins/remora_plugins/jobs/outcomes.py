@@ -8,12 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from remora.api import Attempt, Job, JobStatus, TreeExit, Usage, now_ms
+from remora.api import Attempt, Job, JobFailure, JobStatus, RemoraError, TreeExit, Usage, now_ms
 from remora_plugins.jobs.settings import JobSettings
 
 START_FAILURE = "JOB_SUPERVISOR_ACTOR_START_FAILURE"
 START_TIMEOUT = "JOB_SUPERVISOR_ACTOR_START_TIMEOUT"
-UNKNOWN_FAILURE = "JOB_SUPERVISOR_ACTOR_UNKNOWN_FAILURE"
+_UNKNOWN_FAILURE = "JOB_SUPERVISOR_ACTOR_UNKNOWN_FAILURE"
 DEADLINE_EXCEEDED = "JOB_DEADLINE_EXCEEDED"
 _COMMAND_ERROR = "JOB_ENTRYPOINT_COMMAND_ERROR"
 _COMMAND_START_ERROR = "JOB_ENTRYPOINT_COMMAND_START_ERROR"
@@ -39,10 +39,23 @@ class Outcome:
     exit_code: int | None = None
     usage: Usage | None = None
     time: int = field(default_factory=now_ms)
+    may_retry: bool = True
 
 
 def failure(message: str, error_type: str) -> Outcome:
     return Outcome(JobStatus.FAILED, message, error_type)
+
+
+def of_error(error: Exception, *, may_retry: bool) -> Outcome:
+    """Return the outcome of an attempt that could not be prepared."""
+    if isinstance(error, JobFailure):
+        message, error_type = str(error), str(error.error_type)
+    elif isinstance(error, RemoraError | OSError):
+        message, error_type = f"The job could not start. {error}", START_FAILURE
+    else:
+        message = f"The agent met an error of its own ({type(error).__name__}); see its log."
+        error_type = _UNKNOWN_FAILURE
+    return Outcome(JobStatus.FAILED, message, error_type, may_retry=may_retry)
 
 
 def stopped_before_start() -> Outcome:
@@ -72,7 +85,7 @@ def of_exit(job: Job, ended: TreeExit, log: Path, *, stopping: bool, no_files: b
             tail = _tail(log)
             hint = _EMPTY_DIRECTORY_HINT if no_files and _MISSING_FILE.search(tail) else ""
             message = f"The entrypoint failed with {_describe_code(code or 0)}.{hint}{tail}"
-        case "stopped" | "shim_lost" if stopping:
+        case "stopped" | "shim_lost" | "not_started" if stopping:
             status, message = JobStatus.STOPPED, "The job was stopped."
         case "stopped":
             message = "The job was ended by a signal to its shim, as happens at a shutdown."
@@ -151,6 +164,7 @@ def add_usage(earlier: Usage | None, latest: Usage | None) -> Usage | None:
 def _is_retried(job: Job, outcome: Outcome) -> bool:
     return (
         outcome.status is JobStatus.FAILED
+        and outcome.may_retry
         and outcome.error_type != DEADLINE_EXCEEDED
         and not job.stop_requested
         and job.attempt <= job.policy.backoff_limit

@@ -1,63 +1,69 @@
 """Policies travel as `remora/` metadata keys, because Ray's clients can send nothing else."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from remora.api import BadRequest, Policy
+from remora.api import Agent, BadRequest, Policy, PolicyKey
 from remora.api.provisional import suggestion
 
 _PREFIX = "remora/"
 _TEN_YEARS = 10 * 365 * 86400
 
 
-def _integer(lowest: int, highest: int) -> Callable[[str], int]:
+def _integer(name: str, lowest: int, highest: int) -> PolicyKey[int]:
     def parse(text: str) -> int:
         if not (re.fullmatch(r"[+-]?[0-9]{1,12}", text) and lowest <= int(text) <= highest):
-            raise ValueError(f"a whole number from {lowest} to {highest}")
+            raise ValueError
         return int(text)
 
-    return parse
+    return PolicyKey(name, parse, f"a whole number from {lowest} to {highest}")
 
 
-def _seconds(*, zero: bool) -> Callable[[str], float]:
+def _seconds(name: str, *, zero: bool) -> PolicyKey[float]:
     def parse(text: str) -> float:
         valid = re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text) and float(text) <= _TEN_YEARS
         if not valid or not (zero or float(text)):
-            raise ValueError(
-                f"a number of seconds {'from' if zero else 'above'} 0, up to ten years"
-            )
+            raise ValueError
         return float(text)
 
-    return parse
+    lowest = "from 0" if zero else "above 0"
+    return PolicyKey(name, parse, f"a number of seconds {lowest}, up to ten years")
 
 
 def _boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
-        raise ValueError("true or false")
-    return text.lower() == "true"
+    return bool(("false", "true").index(text.lower()))
 
 
-_PARSERS: Mapping[str, Callable[[str], Any]] = {
-    "remora/priority": _integer(-(2**31), 2**31 - 1),
-    "remora/active-deadline-seconds": _seconds(zero=False),
-    "remora/backoff-limit": _integer(0, 1000),
-    "remora/delete-after-seconds": _seconds(zero=True),
-    "remora/keep-files": _boolean,
+KEYS: Mapping[str, PolicyKey[Any]] = {
+    "priority": _integer("remora/priority", -(2**31), 2**31 - 1),
+    "active_deadline_seconds": _seconds("remora/active-deadline-seconds", zero=False),
+    "backoff_limit": _integer("remora/backoff-limit", 0, 1000),
+    "delete_after_seconds": _seconds("remora/delete-after-seconds", zero=True),
+    "keep_files": PolicyKey("remora/keep-files", _boolean, "true or false"),
 }
+"""The key of each field of `Policy`."""
 
 
-def parse_policy(metadata: Mapping[str, str]) -> Policy:
-    fields = {}
-    for key, text in metadata.items():
-        if not key.lower().startswith(_PREFIX):
-            continue
-        if key not in _PARSERS:
-            raise BadRequest(f"The metadata key {key[:80]!r} is unknown{suggestion(key, _PARSERS)}")
-        try:
-            fields[key.removeprefix(_PREFIX).replace("-", "_")] = _PARSERS[key](text.strip())
-        except ValueError as expected:
+async def parse_policy(agent: Agent, metadata: Mapping[str, str] | None) -> Policy:
+    """Check every plugin's keys too. Raises `Unavailable` for one whose plugin has failed."""
+    given = {key: text for key, text in (metadata or {}).items() if key.lower().startswith(_PREFIX)}
+    declared = (
+        {each.item.name: each for each in agent.contributions("policy_keys")} if given else {}
+    )
+    values = {}
+    for name, text in given.items():
+        if name not in declared:
             raise BadRequest(
-                f"The metadata key {key!r} must be {expected}, not {text[:40]!r}."
-            ) from None
-    return Policy(**fields)
+                f"The metadata key {name[:80]!r} is unknown{suggestion(name, declared)}"
+            )
+        values[name] = await declared[name].call(parse_key, declared[name].item, text)
+    return Policy(**{field: values[key.name] for field, key in KEYS.items() if key.name in values})
+
+
+def parse_key(agent: Agent, key: PolicyKey[Any], text: str) -> Any:
+    try:
+        return key.parse(text.strip())
+    except ValueError:
+        problem = f"The metadata key {key.name!r} must be {key.expected}, not {text[:40]!r}."
+        raise BadRequest(problem) from None

@@ -25,6 +25,8 @@ class Queue:
         self._waiting: list[Ticket] = []
         self._turns: dict[Ticket, asyncio.Event] = {}
         self._running: set[Ticket] = set()
+        self.opened = asyncio.Event()
+        """Set once the agent's start-up has succeeded. No job may start before that."""
 
     def state(self) -> DrainState:
         return DrainState(
@@ -70,6 +72,8 @@ class Queue:
 
     async def enter(self, ticket: Ticket) -> None:
         """Wait for a turn. Call `leave` afterwards, also if this is cancelled."""
+        if ticket in self._running:
+            return
         turn = self._turns[ticket] = asyncio.Event()
         bisect.insort(self._waiting, ticket)
         self._admit_soon()

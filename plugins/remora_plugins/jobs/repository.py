@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
+from aiosignal import Signal
 from msgspec.structs import replace
 
 from remora.api import Agent, DuplicateId, Hold, Job, JobEvent, JobStatus, Statement, now_ms
+from remora.api.provisional import encodable
 from remora_plugins.jobs.directories import Directories
 
 EVENTS_KEPT = 10_000
+EVENTS_KEPT_FOR_PLUGINS = 1_000_000
 # Long enough for the store and for peers to hear of a delete or a hand-over.
 _DEPARTED_KEPT_MS = 24 * 3600 * 1000
 
@@ -23,6 +26,14 @@ _NEXT = {
     JobStatus.STOPPED: {JobStatus.STOPPED},
 }
 _SEQUENCE = "(SELECT sequence FROM job_state)"
+_TRIM_EVENTS = f"""
+    DELETE FROM job_events WHERE sequence <= (
+        SELECT max(sequence - {EVENTS_KEPT_FOR_PLUGINS}, min(
+            sequence - {EVENTS_KEPT},
+            ifnull((SELECT min(sequence) FROM job_event_cursors), sequence)
+        )) FROM job_state
+    )
+"""
 _UPSERT = f"""
     INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, {_SEQUENCE}, ?9)
     ON CONFLICT (uid) DO UPDATE SET live = ?3, status = ?4, expendable_since = ?6,
@@ -40,6 +51,7 @@ class Repository:
         self._logs.mkdir(exist_ok=True)
         self._changed = asyncio.Event()
         self.directories = Directories(agent)
+        self.on_event: Signal[()] = Signal(self)
         self.sequence: int = self._journal.read("SELECT sequence FROM job_state")[0][0]
 
     def log_path(self, job: Job) -> Path:
@@ -74,11 +86,13 @@ class Repository:
         return [(sequence, decode_job(record)) for sequence, record in rows]
 
     def events(self, after: int, limit: int) -> list[JobEvent] | None:
+        events = self.kept_events(after, limit)
+        [(latest,)] = self._journal.read("SELECT sequence FROM job_state")
+        return events if latest - EVENTS_KEPT <= after <= latest else None
+
+    def kept_events(self, after: int, limit: int) -> list[JobEvent]:
         sql = "SELECT sequence, event FROM job_events WHERE sequence > ? ORDER BY sequence LIMIT ?"
         rows = self._journal.read(sql, after, limit)
-        [(latest,)] = self._journal.read("SELECT sequence FROM job_state")
-        if not latest - EVENTS_KEPT <= after <= latest:
-            return None
         return [replace(msgspec.json.decode(e, type=JobEvent), sequence=n) for n, e in rows]
 
     async def transition(
@@ -90,7 +104,7 @@ class Repository:
         """
         if old and (not self._is_live(old) or new.status not in _NEXT[old.status]):
             raise ValueError(f"job {old.uid} cannot go from {old.status} to {new.status}")
-        new = replace(new, revision=new.revision + 1)
+        new = encodable(replace(new, revision=new.revision + 1))
         event = _event(old, new)
         live = self._is_live(new)
         for_collector = (
@@ -112,7 +126,7 @@ class Repository:
         if for_collector:
             self.directories.noted.set()
         if event:
-            await self._agent.announce(replace(event, sequence=sequence))
+            await self.on_event.send()
         return new
 
     def _first(self, where: str, value: str) -> Job | None:
@@ -151,7 +165,7 @@ class Repository:
                 yield sql, (*pair, old.start_time, old.uid)
         if event:
             yield f"INSERT INTO job_events VALUES ({_SEQUENCE}, ?)", [msgspec.json.encode(event)]
-            yield f"DELETE FROM job_events WHERE sequence <= {_SEQUENCE} - ?", [EVENTS_KEPT]
+            yield _TRIM_EVENTS, ()
 
     def _log_bytes_on_disk(self, job: Job) -> int:
         try:

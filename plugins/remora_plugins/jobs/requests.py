@@ -7,6 +7,7 @@ import uuid
 import msgspec
 
 from remora.api import Agent, BadRequest, Job, JobRequest, Resources, TooLarge, now_ms
+from remora.api.provisional import encodable
 from remora_plugins.jobs.policies import parse_policy
 
 MAX_ID_CHARACTERS = 256
@@ -20,7 +21,9 @@ _NOT_IN_IDS = "/\\?#%{}"
 _OWN_FIELDS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 
 
-def new_job(agent: Agent, request: JobRequest) -> Job:
+async def new_job(agent: Agent, request: JobRequest) -> Job:
+    if encodable(request) is not request:
+        raise BadRequest("The job has text that is not valid Unicode.")
     _check_entrypoint(request.entrypoint)
     size = len(msgspec.json.encode([request.runtime_env, request.metadata]))
     if size > MAX_ENVIRONMENT_AND_METADATA_BYTES:
@@ -38,7 +41,7 @@ def new_job(agent: Agent, request: JobRequest) -> Job:
         runtime_env=request.runtime_env,
         metadata=request.metadata,
         resources=_resources(request),
-        policy=parse_policy(request.metadata or {}),
+        policy=await parse_policy(agent, request.metadata),
         message="The job has not started yet.",
         start_time=now_ms(),
     )

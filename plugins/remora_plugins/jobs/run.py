@@ -22,8 +22,8 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
-from remora.api.provisional import Placement, Reservations, home_cluster
-from remora_plugins.jobs import drivers, launch, outcomes
+from remora.api.provisional import Placement, Reservations, encodable, exhaustion, home_cluster
+from remora_plugins.jobs import admission, drivers, launch, outcomes
 from remora_plugins.jobs.directories import is_empty
 from remora_plugins.jobs.outcomes import Outcome
 from remora_plugins.jobs.queue import Queue
@@ -52,6 +52,9 @@ class Run:
         self._interrupt: asyncio.Timeout | None = None
         self._waiting_for: str | None = None
         self._tree: Tree | None = None
+        self._launching = False
+        self._directory: Path | None = None
+        self._past_before_queue = bool(job.attempt > 1 or job.waiting_since or job.handed_from)
         self._attempt_before_reboot: int | None = None
         self._driver_lookup: asyncio.Task[None] | None = None
         self.done = asyncio.Event()
@@ -127,9 +130,20 @@ class Run:
                     await self._hand_over()
                 elif outcome := await self._attempt_or_failure():
                     await self._conclude(outcome)
-            finally:
+            except Exception as error:
+                await self._pause_after(error)
+            else:
                 self._tree = self._waiting_for = None
+                self._launching = False
                 self._queue.leave(self._ticket)
+
+    async def _pause_after(self, error: Exception) -> None:
+        """An error of the agent's own is not the job's outcome, so the step is taken again."""
+        if not (problem := exhaustion(error)):
+            self._agent.report(f"it cannot follow a job, and keeps trying: {error!r}")
+        self._explain(str(problem or "The agent met an error of its own; see its log."))
+        await asyncio.sleep(_RETRY_SECONDS)
+        self._waiting_for = None
 
     async def _hand_over(self) -> None:
         agent = self._agent
@@ -146,18 +160,19 @@ class Run:
     async def _attempt_or_failure(self) -> Outcome | None:
         try:
             return await self._attempt()
-        except JobFailure as error:
-            return outcomes.failure(str(error), error.error_type)
-        except (RemoraError, OSError) as error:
-            return outcomes.failure(f"The job could not start. {error}", outcomes.START_FAILURE)
         except Exception as error:
-            self._agent.log.exception("Job %s met an error in the agent.", self.job.uid)
-            problem = f"The agent met an error of its own ({type(error).__name__}); see its log."
-            return outcomes.failure(problem, outcomes.UNKNOWN_FAILURE)
+            if self._tree or exhaustion(error):
+                raise
+            if not isinstance(error, RemoraError | OSError):
+                self._agent.log.exception("Job %s met an error in the agent.", self.job.uid)
+            return outcomes.of_error(error, may_retry=self._past_before_queue)
 
     async def _attempt(self) -> Outcome | None:
         """Return how the attempt ended, or None if the job is to be handed over."""
-        directory = own_directory = self._directories.of(self.job)
+        own_directory = self._directories.of(self.job)
+        if self._launching:  # The launch has failed on our side, but may have started the tree.
+            self._tree = self._agent.trees.find(self.job.attempt_key)
+            self._launching = False
         if self._tree is None:
             if self._attempt_before_reboot == self.job.attempt:
                 return outcomes.rebooted()
@@ -171,11 +186,12 @@ class Run:
                     lambda job: replace(job, handing_to=ready.agent_id)
                 )
                 return None
-            self._tree, directory = await self._agent.trees.start(ready), ready.directory
+            self._launching, self._directory = True, ready.directory
+            self._tree, self._launching = await self._agent.trees.start(ready), False
         if self._stopping:
             self._tree.stop()
         if self.job.status is JobStatus.PENDING:
-            await self._record_start(self._tree, directory)
+            await self._record_start(self._tree, self._directory or own_directory)
         ended = await self._tree.wait()
         no_files = (
             bool(ended.code)
@@ -204,6 +220,10 @@ class Run:
         return ready or outcomes.past_deadline(self.job)
 
     async def _get_ready(self) -> TreeSpec | Placement:
+        await self._queue.opened.wait()
+        if not self._past_before_queue:
+            await admission.wait_for_plugins(self._agent, self.job, self._explain)
+            self._past_before_queue, self._waiting_for = True, None
         if self.job.retry_at:
             await asyncio.sleep((self.job.retry_at - now_ms()) / 1000)
         await self._queue.enter(self._ticket)
@@ -234,7 +254,7 @@ class Run:
             ) from None
 
     def _explain(self, waiting_for: str) -> None:
-        self._waiting_for = waiting_for
+        self._waiting_for = encodable(str(waiting_for))
 
     async def _record_start(self, tree: Tree, directory: Path) -> None:
         session, node_id = await drivers.find_session_and_node(self._agent, self.job)
@@ -279,7 +299,7 @@ class Run:
     async def _run_after_attempt_hooks(self, concluded: Job) -> str:
         """Return a line for the job's message about each plugin that has failed."""
         failures = ""
-        directory = Path(self.job.directory or self._directories.of(self.job))
+        directory = Path(self._directory or self.job.directory or self._directories.of(self.job))
         for after_attempt in self._agent.implementations("after_attempt"):
             self._explain(
                 f"The entrypoint has ended, and {after_attempt.plugin!r} is at work on it."
@@ -289,6 +309,8 @@ class Run:
                     job=concluded, attempt=concluded.attempts[-1], directory=directory
                 )
             except RemoraError as error:
+                if exhaustion(error):
+                    raise
                 if not isinstance(error, PluginError):  # That is reported already.
                     after_attempt.report(f"after_attempt failed for {self.job.id!r}: {error}")
                 failures += f"\nThe plugin {after_attempt.plugin!r} failed to work on its results."

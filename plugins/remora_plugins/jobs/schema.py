@@ -74,4 +74,8 @@ MIGRATIONS = [
     ) WITHOUT ROWID;
     CREATE INDEX job_directories_by_age ON job_directories (state, since, size);
     """,
+    """
+    -- For each plugin with a `job_changed` hook, the last event that it is known to have heard.
+    CREATE TABLE job_event_cursors (plugin TEXT PRIMARY KEY, sequence INTEGER NOT NULL);
+    """,
 ]

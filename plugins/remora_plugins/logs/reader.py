@@ -65,10 +65,13 @@ async def _read(
     dropped = max(file.first_offset() - offset, 0)
     offset += dropped
     yield LogChunk(offset, b"", dropped)
+    end = 0
     while True:
         # In this order: whatever was written before the end is then within `end`.
         changed.clear()
-        last_round, end = done(), file.size()
+        last_round, earlier_end, end = done(), end, file.size()
+        if end < earlier_end:  # Someone has truncated the file, and the output starts over.
+            offset = 0
         while offset < end:
             chunk = await file.read(offset, end)
             yield chunk

@@ -46,8 +46,9 @@ def cli_commands() -> Iterable[click.Command]:
     return [rayjob]
 
 
-@hookimpl
-def routes() -> Iterable[Route]:
+# Not named `routes`, because importing the module of that name would replace it.
+@hookimpl(specname="routes")
+def http_routes() -> Iterable[Route]:
     from remora_plugins.rayjob.routes import table
 
     return table
@@ -84,6 +85,9 @@ async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None
 @hookimpl
 @time_limit(None)
 async def release_hold(agent: Agent, hold: Hold) -> None:
-    from remora_plugins.rayjob import head
+    from remora_plugins.rayjob import head, managed_jobs
 
-    await head.give_back(agent, hold)
+    if hold.kind == managed_jobs.MOVED_JOB:
+        await managed_jobs.delete_moved_job(agent, hold)
+    else:
+        await head.give_back(agent, hold)

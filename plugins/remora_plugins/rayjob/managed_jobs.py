@@ -2,12 +2,23 @@
 
 import contextlib
 
+import msgspec
 from msgspec.structs import replace
 
-from remora.api import Agent, BadRequest, Job, Jobs, NotFound, Unavailable, now_ms
+from remora.api import Agent, BadRequest, Cluster, Hold, Job, Jobs, NotFound, Unavailable, now_ms
 from remora_plugins.rayjob.records import Record
 
+MOVED_JOB = "moved-job"
+_RETRY_MS = 90 * 86400 * 1000
 _DEADLINE_KEY = "remora/active-deadline-seconds"
+
+
+class _MovedJob(msgspec.Struct):
+    id: str
+    uid: str
+    owner: str
+    manager: str
+    give_up: int
 
 
 class ManagedJobs:
@@ -44,12 +55,26 @@ class ManagedJobs:
             await self._jobs.stop_any(job.id)
 
     async def delete(self, job: Job) -> None:
-        try:
+        if job.owner == self._agent.id:
+            await self._jobs.delete(job.id, managed_by=self._record.manager)
+            return
+        # Its agent may be down, so the delete is a hold, which is released with the RayJob's.
+        # For a dead agent it works at once, but the job comes back if that agent does.
+        moved = _MovedJob(job.id, job.uid, job.owner, self._record.manager, now_ms() + _RETRY_MS)
+        key = msgspec.json.encode(moved).decode()
+        await self._agent.holds.take([Hold(self._agent.plugin, self._record.uid, MOVED_JOB, key)])
+        with contextlib.suppress(NotFound, Unavailable):
             await self._jobs.delete_any(job.id, managed_by=self._record.manager)
-        except NotFound:
-            pass
-        except Unavailable as error:
-            if job.owner == self._agent.id:
-                raise
-            # That agent may never return, and a finished job is no reason to wait for it.
-            self._agent.log.warning("Job %r is left behind. %s", job.id, error)
+
+
+async def delete_moved_job(agent: Agent, hold: Hold) -> None:
+    """Raise, and so be called again, until the job's agent answers and no longer has it."""
+    moved, jobs = msgspec.json.decode(hold.key, type=_MovedJob), agent.require(Jobs)
+    if now_ms() > moved.give_up:
+        return
+    if not await agent.require(Cluster).answers(moved.owner):
+        raise Unavailable("The job's agent does not answer.")
+    with contextlib.suppress(NotFound, BadRequest):
+        if (await jobs.resolve(moved.id)).uid == moved.uid:
+            await jobs.stop_any(moved.id)
+            await jobs.delete_any(moved.id, managed_by=moved.manager)

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from remora.api import JobStatus, Journal, Statement
+from remora.api.provisional import encodable
 from remora_plugins.rayjob.spec import DeletionPolicy, Manifest
 
 MIGRATIONS = [
@@ -123,7 +124,7 @@ def manager_of(name: str) -> str:
 
 
 def saving(record: Record) -> Statement:
-    row = [record.name, record.created, record.busy, msgspec.json.encode(record)]
+    row = [record.name, record.created, record.busy, msgspec.json.encode(encodable(record))]
     return "REPLACE INTO rayjobs VALUES (?, ?, ?, ?)", row
 
 

@@ -8,26 +8,32 @@ from aiohttp import web
 
 from remora.api import RemoraError, Route, redact_urls
 from remora.host.http.auth import READING_METHODS, Denied, Gate
+from remora.host.http.connections import Connections
 from remora.host.http.listener import Listener
 
 Answer = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 ERROR_HEADER = "X-Remora-Error"
 _FINISH_CHANGES_SECONDS = 3
+# Longer than proxies and clients keep an idle connection, so that they are the ones to close it.
+_KEEP_ALIVE_SECONDS = 100
 
 
 class Server:
+    _connections: Connections
+
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._changes: set[asyncio.Task[web.StreamResponse]] = set()
         self._handlers: dict[tuple[str, str], tuple[bool, Answer]] = {}
-        self._app = web.Application(middlewares=[self._refuse_unrouted])
+        self._app = web.Application(middlewares=[self._dispatch])
         self._runner = web.AppRunner(
             self._app,
             access_log=None,
             handle_signals=False,
             handler_cancellation=True,
             shutdown_timeout=1,
+            keepalive_timeout=_KEEP_ALIVE_SECONDS,
         )
 
     def add(self, route: Route, answer: Answer) -> None:
@@ -50,15 +56,13 @@ class Server:
             if public and method == "GET" and ("HEAD", path) not in self._handlers:
                 self._app.router.add_route("HEAD", path, handle)
         await self._runner.setup()
-        await web.SockSite(
-            self._runner, listener.socket, ssl_context=listener.tls, backlog=1024
-        ).start()
+        assert self._runner.server
+        self._connections = Connections(listener, self._runner.server)
 
     async def close(self) -> None:
         if self._runner.server is None:
             return
-        for site in self._runner.sites:
-            await site.stop()
+        self._connections.stop_accepting()
         if self._changes:
             await asyncio.wait(self._changes, timeout=_FINISH_CHANGES_SECONDS)
             await asyncio.sleep(0.01)  # Lets their replies leave.
@@ -83,10 +87,11 @@ class Server:
             return _error_response(error)
 
     @web.middleware
-    async def _refuse_unrouted(self, request: web.Request, handler: Answer) -> web.StreamResponse:
-        if request.match_info.http_exception is None:
-            return await handler(request)
-        return await self._respond(request, _no_such_route, public=False)
+    async def _dispatch(self, request: web.Request, handler: Answer) -> web.StreamResponse:
+        with self._connections.serving(request):
+            if request.match_info.http_exception is None:
+                return await handler(request)
+            return await self._respond(request, _no_such_route, public=False)
 
 
 async def _no_such_route(request: web.Request) -> web.StreamResponse:

@@ -15,6 +15,7 @@ from remora.api import (
     JobPatch,
     Metric,
     PluginError,
+    PolicyKey,
     Route,
     RuntimeEnvField,
     Section,
@@ -26,6 +27,7 @@ from remora.api.provisional import suggestion
 
 DECLARATIONS: Mapping[str, type] = {
     "journal_migrations": str,
+    "policy_keys": PolicyKey,
     "routes": Route,
     "runtime_env_fields": RuntimeEnvField,
     "uri_schemes": UriScheme,
@@ -33,7 +35,7 @@ DECLARATIONS: Mapping[str, type] = {
 }
 """The hooks that the agent calls once, at load, and the type of the items that each returns."""
 
-EXCLUSIVE = ("routes", "snapshot_sections")
+EXCLUSIVE = ("policy_keys", "routes", "snapshot_sections")
 """The declarations that no later plugin may repeat. It may replace a field or a scheme."""
 
 _HOOKS = [name for name, value in vars(hookspecs).items() if hasattr(value, "remora_spec")]

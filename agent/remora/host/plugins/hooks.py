@@ -36,7 +36,7 @@ class BoundHook:
             self.hook,
             self.implementation.function,
             *self.arguments(**arguments),
-            limit=self.agent.config.hook_timeout,
+            limit=None if self.hook == "before_queue" else self.agent.config.hook_timeout,
         )
         if problem := wrong_result(self.hook, result):
             raise self.owner.blame(problem)

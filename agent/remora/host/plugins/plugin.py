@@ -5,6 +5,7 @@ import errno
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import ContextVar
 from typing import Any, Literal
 
 from remora.api import (
@@ -17,6 +18,7 @@ from remora.api import (
     now_ms,
     redact_urls,
 )
+from remora.api.provisional import exhaustion
 from remora.discovery import describe
 
 _LONGEST_RESTART_SECONDS = 30.0
@@ -24,6 +26,9 @@ _LONGEST_RESTART_SECONDS = 30.0
 # limit does long work, such as running an installer, and may need a while to end that.
 _QUICK_CLEANUP_SECONDS = 0.25
 _SLOW_CLEANUP_SECONDS = 5.0
+
+current_plugin: ContextVar["Plugin | None"] = ContextVar("current_plugin", default=None)
+"""Whose hook, route or task is running. Tasks that those start inherit it."""
 
 
 class Plugin:
@@ -95,7 +100,7 @@ class Plugin:
         if self.state != "running":
             raise self.unavailable()
         limit = getattr(function, "remora_time_limit", limit)
-        task = asyncio.create_task(_outcome_of(function, *arguments))
+        task = asyncio.create_task(_outcome_of(self, function, *arguments))
         self._calls.add(task)
         task.add_done_callback(self._calls.discard)
         try:
@@ -115,13 +120,14 @@ class Plugin:
             raise error
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise DiskFull("The agent's disk is full; make room and try again.")
-        raise self.blame(f"{what} failed: {describe(error)}", error)
+        raise exhaustion(error) or self.blame(f"{what} failed: {describe(error)}", error)
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
         if not inspect.isawaitable(work):
             raise TypeError(f"spawn takes a coroutine, as in spawn(work()), not {work!r}")
 
         async def run() -> None:
+            current_plugin.set(self)
             await self._run_task(lambda: work, _name_of(work))
 
         task = asyncio.create_task(run(), name=_name_of(work))
@@ -173,9 +179,10 @@ class Plugin:
 
 
 async def _outcome_of(
-    function: Callable[..., Any], *arguments: Any
+    plugin: Plugin, function: Callable[..., Any], *arguments: Any
 ) -> tuple[Any, BaseException | None]:
     """Return the result or the error. Raised, `SystemExit` would stop the event loop."""
+    current_plugin.set(plugin)
     try:
         result = function(*arguments)
         return await result if inspect.isawaitable(result) else result, None

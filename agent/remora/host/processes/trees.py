@@ -9,12 +9,14 @@ from pathlib import Path
 import msgspec
 
 from remora.api import DiskFull, TreeExit, TreeSpec, Unavailable, Usage, now_ms
+from remora.api.provisional import Exhausted, exhaustion
 from remora.host.processes.orphans import TREE_VARIABLE, kill_orphans
 from remora.host.processes.spawner import Spawner
 from remora.host.processes.watcher import Watcher
 from remora.shim import procfs, record
 
 _LAUNCH_TRIES = 3
+_STOP_AGAIN_SECONDS = 0.2
 _LONGEST_CHECK_SECONDS = 30.0
 
 
@@ -53,7 +55,12 @@ class ShimTree:
         return self._exit() is None and self._shim() is not None
 
     def stop(self) -> None:
-        if shim := self._shim():
+        try:
+            shim = self._shim()
+        except OSError:  # Out of descriptors, and the request must not be lost.
+            asyncio.get_running_loop().call_later(_STOP_AGAIN_SECONDS, self.stop)
+            return
+        if shim:
             procfs.send_signal(shim.pid, signal.SIGTERM)
             procfs.send_signal(shim.pid, signal.SIGCONT)
 
@@ -151,10 +158,11 @@ class ShimTrees:
                 await self._spawner.launch(request)
             except OSError as error:
                 kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Unavailable
-                raise kind(f"A process could not be started: {error.strerror}.") from None
+                problem = kind(f"A process could not be started: {error.strerror}.")
+                raise exhaustion(error) or problem from None
             if tree := self.find(spec.name):
                 return tree
-        raise Unavailable("A process could not be started: remora-spawner keeps dying.")
+        raise Exhausted("processes or memory")  # The spawner exits when it cannot fork.
 
     async def remove(self, name: str) -> None:
         path = self._record(name)

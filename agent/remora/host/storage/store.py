@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from remora.api import Store, StoreRefused, Unavailable, redact_urls
+from remora.api.provisional import exhaustion
 from remora.discovery import describe
 from remora.host.errors import StartupError
 
@@ -61,6 +62,8 @@ class GuardedStore:
         try:
             return await self._timed(call, None if bulk else self._timeout)
         except Unavailable as error:
+            if shortage := exhaustion(error):
+                raise shortage from None  # The store is fine, and the next call may work.
             self._went_down(error)
             raise
 
