@@ -1,6 +1,6 @@
 """Reading the text files that a runtime environment is written in, or that it names."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,7 @@ def read_text(path: Path, subject: str) -> str:
     try:
         data = path.read_bytes()
         # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig"))
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise BadRequest(f"Cannot read {subject} {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -1,6 +1,7 @@
 """Settings from three layers: flags beat `REMORA_*` variables, which beat the TOML file."""
 
 import difflib
+import json
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -122,9 +123,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
-        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-        return text.replace("\r\n", "\n").replace("\r", "\n")
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise ConfigError(f"cannot read the config file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

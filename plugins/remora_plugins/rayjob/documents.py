@@ -1,7 +1,7 @@
 """Reading YAML or JSON into plain data, as Kubernetes would see it."""
 
-import codecs
 import contextlib
+import json
 import math
 from typing import Any
 
@@ -36,9 +36,9 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 def read_documents(source: bytes | str, subject: str) -> list[Any]:
     """Return the documents that are not empty."""
     try:
-        text = source if isinstance(source, str) else _decoded(source)
-        documents = _parse(text)
-        return [found for found in map(_Expansion().plain, documents) if found is not None]
+        # PowerShell's `kubectl get -o yaml > job.yaml` writes UTF-16.
+        text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
+        return [found for found in map(_Expansion().plain, _parse(text)) if found is not None]
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a secret.
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -51,12 +51,6 @@ def read_documents(source: bytes | str, subject: str) -> list[Any]:
     except (yaml.YAMLError, ValueError, LookupError, AttributeError):
         # PyYAML lets the last three through for a value that does not fit its tag.
         raise BadRequest(f"{subject} holds a character or a value that JSON cannot.") from None
-
-
-def _decoded(data: bytes) -> str:
-    # PowerShell's `kubectl get -o yaml > job.yaml` writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig")
 
 
 def _parse(text: str) -> list[Any]:

@@ -1,5 +1,6 @@
 """The [redis] section, and the server that an address names."""
 
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,7 +71,7 @@ def _read_password(file: str) -> str:
     subject = f"[redis] password_file {file}"
     try:
         data = Path(file).expanduser().read_bytes()
-        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except OSError as error:
         raise ConfigError(f"cannot read {subject}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -1,7 +1,7 @@
 """Reading requirements, to find the local files whose content decides what gets installed."""
 
-import codecs
 import functools
+import json
 import os
 import re
 import shlex
@@ -37,8 +37,7 @@ def read_text(path: Path) -> str:
         raise JobFailure(f"The requirements file {path} is missing, or too large to be one.")
     data = path.read_bytes()
     # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8", errors="replace")
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def logical_lines(texts: Iterable[str]) -> list[str]:
