@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 import posixpath
-import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
+from remora.atomic_files import replacing
 from remora.client.outages import Outages
 from remora.model.errors import Conflict, RemoraError
 from remora.model.job_files import JobFile
@@ -75,13 +74,13 @@ class Download:
             return False  # The upload has followed that link.
         self._make_directory(copy if file.type == "directory" else copy.parent)
         if file.type == "link":
-            with _replacing(copy) as draft:
+            with replacing(copy) as draft:
                 draft.symlink_to(file.target or "")
         elif file.type == "file" and not _is_up_to_date(copy, file):
             if self._is_newer(copy, file) and not self._force:
                 self._client.notify(f"Skipped {file.path!r}, which is newer here; see --force.")
                 return False
-            with _replacing(copy) as draft:
+            with replacing(copy) as draft:
                 draft.touch(_mode_for(copy, file), exist_ok=False)
                 with draft.open("wb") as output:
                     self._fetch(path, output)
@@ -151,14 +150,3 @@ def _is_up_to_date(copy: Path, file: JobFile) -> bool:
         return False
     found = copy.stat()
     return (found.st_size, found.st_mtime_ns / 1_000_000) == (file.size_bytes, file.modified_time)
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """What is there stays until its successor is whole."""
-    draft = path.with_name(f".remora-{secrets.token_hex(6)}.part")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -4,11 +4,11 @@ import os
 import secrets
 import shlex
 import shutil
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from remora.api import RemoraError
+from remora.atomic_files import has_text, write_atomically
 from remora.service import accounts, config_file, unit
 from remora.service.layout import ACCOUNT, PACKAGED_UNIT, Layout, own_program
 from remora.tokens import checked_token, default_token_path, find_token, read_token
@@ -41,7 +41,7 @@ class Installer:
             self._write(layout.user_drop_in, unit.user_drop_in(run_as), secret=False)
         text = unit.render(layout, own_program())
         # A copy in /etc would hide the units that later releases of the package bring.
-        if not _holds(PACKAGED_UNIT, text):
+        if not has_text(PACKAGED_UNIT, text):
             self._write(layout.unit, text, secret=False)
         elif layout.unit.exists():
             self._tell(f"{layout.unit} hides the package's unit, and is left as it is.")
@@ -108,29 +108,16 @@ class Installer:
         self._write(path, f"{token}\n")
 
     def _write(self, path: Path, text: str, *, secret: bool = True) -> None:
-        if _holds(path, text):
+        if has_text(path, text):
             return
         if not path.parent.exists():
             path.parent.mkdir(parents=True)
             path.parent.chmod(0o755)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            try:
-                draft.write(text.encode())
-                draft.flush()
-                if not secret:
-                    os.fchmod(draft.fileno(), 0o644)
-                elif not self._layout.per_user:
-                    os.fchown(draft.fileno(), 0, accounts.group_id())
-                    os.fchmod(draft.fileno(), 0o640)
-                os.fsync(draft.fileno())
-                os.replace(draft.name, path)
-            finally:
-                Path(draft.name).unlink(missing_ok=True)
+        if secret and not self._layout.per_user:
+            write_atomically(path, text, 0o640, group=accounts.group_id())
+        else:
+            write_atomically(path, text, 0o600 if secret else 0o644)
         self._tell(f"Wrote {path}.")
-
-
-def _holds(path: Path, text: str) -> bool:
-    return path.exists() and path.read_bytes() == text.encode()
 
 
 def _refuse_to_join_without_token(settings: Mapping[str, object], path: Path) -> None:

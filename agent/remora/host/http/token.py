@@ -1,11 +1,13 @@
 """Choosing the agent's token, and making one for an agent that stands alone."""
 
+import contextlib
 import logging
 import os
 import secrets
 from pathlib import Path
 
 from remora.api import AgentSettings, ConfigError
+from remora.atomic_files import write_atomically
 from remora.tokens import default_token_path, find_token, read_token
 
 log = logging.getLogger("remora")
@@ -39,25 +41,14 @@ def choose_token(settings: AgentSettings) -> str | None:
             f"cluster's to {path} or set RAY_AUTH_TOKEN; for a cluster with none, use --no-auth."
         )
     try:
-        _create(path)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Exclusive, so that agents which start together end up with the same token.
+        with contextlib.suppress(FileExistsError):
+            write_atomically(path, secrets.token_hex(32), exclusive=True)
+            log.info("No token was found, so one was created in %s. Clients find it there.", path)
     except OSError as error:
         raise ConfigError(
             f"no token was found, and {path} cannot be created ({error.strerror}); "
             "set RAY_AUTH_TOKEN or token_file."
         ) from None
     return read_token(path)
-
-
-def _create(path: Path) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.touch(mode=0o600)
-    try:
-        draft.write_text(secrets.token_hex(32))
-        # Exclusive, so that agents which start together end up with the same token.
-        os.link(draft, path)
-        log.info("No token was found, so one was created in %s. Clients find it there.", path)
-    except FileExistsError:
-        pass
-    finally:
-        draft.unlink()

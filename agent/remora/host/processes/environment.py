@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from remora.api import AgentSettings, ConfigError
+from remora.atomic_files import write_atomically
 from remora.host.config import PREFIX
 from remora.host.http.token import own_token_file
-from remora.host.storage.state_dir import write_private
 
 _NOT_INHERITED = {
     # systemd's, for this process alone.
@@ -58,7 +58,7 @@ def child_environment(
     env["PATH"] = os.pathsep.join([*map(str, first), env.get("PATH", os.defpath)])
     if token and own_token_file(settings):
         # A copy, because systemd takes a credential away during a restart that jobs live through.
-        write_private(state_dir / "token", token)
+        write_atomically(state_dir / "token", token)
         env["RAY_AUTH_TOKEN_PATH"] = str(state_dir / "token")
         env.pop("RAY_AUTH_TOKEN", None)
     return env
@@ -71,5 +71,5 @@ def _python_launchers(directory: Path, ray_python: Path) -> Path:
     shell = "/bin/bash -p" if os.path.exists("/bin/bash") else "/bin/sh"
     script = f'#!{shell}\nexec {shlex.quote(str(ray_python))} "$@"\n'
     for name in _NAMES:
-        write_private(directory / name, script, mode=0o700)
+        write_atomically(directory / name, script, mode=0o700)
     return directory

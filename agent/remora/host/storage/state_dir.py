@@ -6,6 +6,7 @@ import uuid
 from pathlib import Path
 
 from remora.api import AgentSettings
+from remora.atomic_files import write_atomically
 from remora.host.errors import StartupError
 
 
@@ -57,7 +58,7 @@ class StateDir:
 
     def agent_id(self) -> str:
         if not self.used_before:
-            write_private(self._id_file, f"{uuid.uuid4()}\n")
+            write_atomically(self._id_file, f"{uuid.uuid4()}\n")
         return self._id_file.read_text().strip()
 
     def close(self) -> None:
@@ -94,15 +95,3 @@ class StateDir:
                 "stop that one, or choose another with --state-dir."
             ) from None
         os.pwrite(self._lock, f"{os.getpid():<15}\n".encode(), 0)
-
-
-def write_private(path: Path, text: str, mode: int = 0o600) -> None:
-    """Replace a file whole or not at all. Unchanged content needs no room on a full disk."""
-    if path.exists() and path.read_text() == text:
-        return
-    draft = path.with_name(f".{path.name}.draft")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
