@@ -1,6 +1,7 @@
 """What the built-in plugins need of each other. Any release may change it."""
 
 from remora.api.agent import Contribution, Implementation
+from remora.api.child_process import child_process
 from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
 from remora.api.ray import auth_variables, find_raylet, home_cluster
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
@@ -22,6 +23,7 @@ __all__ = [
     "StoredPackage",
     "TreeEntry",
     "auth_variables",
+    "child_process",
     "find_raylet",
     "home_cluster",
     "is_loopback",

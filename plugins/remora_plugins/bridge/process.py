@@ -1,18 +1,16 @@
 """One helper process as the agent sees it, from its start to its end."""
 
 import asyncio
-import contextlib
 import itertools
-import os
-import signal
 import socket
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from remora.api import Agent, BadRequest, NotSupported, PluginError, RemoraError, Unavailable
-from remora.api.provisional import auth_variables
+from remora.api.provisional import auth_variables, child_process
 
 _HELPER = Path(__file__).with_name("helper.py")
 _LONGEST_REPLY_BYTES = 256 * 1024 * 1024
@@ -74,15 +72,15 @@ class HelperProcess:
             self._writer.transport.abort()
 
     async def run(self, address: str, node_ip: str) -> None:
-        process = None
+        cleanup = AsyncExitStack()
         try:
             ours, theirs = socket.socketpair()
             with theirs:
                 reader, self._writer = await asyncio.open_unix_connection(
                     sock=ours, limit=_LONGEST_REPLY_BYTES
                 )
-                process = await self._spawn(theirs.fileno(), address, node_ip)
-            with contextlib.suppress(ConnectionError):
+                await self._spawn(cleanup, theirs.fileno(), address, node_ip)
+            with suppress(ConnectionError):
                 while self.alive and (line := await reader.readline()).endswith(b"\n"):
                     self._deliver(msgspec.json.decode(line, type=_Reply))
             self._fail(f"The bridge to Ray ended unexpectedly; see {self._log}.")
@@ -90,28 +88,24 @@ class HelperProcess:
             self._fail(f"The bridge to Ray failed: {error}.")
         finally:
             self.end("The agent is shutting down.")
-            if process:
-                # The whole group, because `ray_python` may be a wrapper script.
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                await process.wait()
+            await cleanup.aclose()
 
-    async def _spawn(self, channel: int, address: str, node_ip: str) -> asyncio.subprocess.Process:
+    async def _spawn(self, cleanup: AsyncExitStack, channel: int, address: str, ip: str) -> None:
         self._directory.mkdir(exist_ok=True)
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             self._log.replace(self._log.with_suffix(".log.1"))
         with self._log.open("wb") as log:
-            return await asyncio.create_subprocess_exec(
-                *(self._agent.ray_python, _HELPER, str(channel), address, node_ip),
+            helper = child_process(
+                *(self._agent.ray_python, _HELPER, str(channel), address, ip),
                 env=self._agent.child_environment() | auth_variables(self._agent, address),
                 # Ray puts a driver's directory on its workers' import path, so it has no code.
                 cwd=self._directory,
-                stdin=asyncio.subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 pass_fds=[channel],
-                start_new_session=True,
+                start_new_session=True,  # `ray_python` may be a wrapper script, with children.
             )
+            await cleanup.enter_async_context(helper)
 
     def _expect(self, id: int, task: str, timeout: float) -> asyncio.Future[_Reply]:
         # A thread cannot be interrupted, and must not act long after its caller gave up.

@@ -1,13 +1,14 @@
 """Packages in the GCS, where Ray's workers look for them. A lease is one of Ray's pins."""
 
 import asyncio
-import contextlib
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import msgspec
 
 from remora.api import TooLarge, Unavailable
+from remora.api.provisional import child_process
 from remora_plugins.gcs import transfer
 from remora_plugins.gcs.connection import Connection
 
@@ -50,22 +51,13 @@ class GcsBlobs:
         order = transfer.Order(
             self._connection.address, self._connection.token, name, str(path), ttl
         )
-        async with self._transfers:
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", transfer.__name__),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-            )
-            try:
-                assert process.stdin
-                assert process.stdout
-                process.stdin.write(msgspec.json.encode(order) + b"\n")
-                output = await process.stdout.read()
-                await process.wait()
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
-                await process.wait()
+        command = (sys.executable, "-P", "-m", transfer.__name__)
+        async with self._transfers, child_process(*command, stdin=PIPE, stdout=PIPE) as process:
+            assert process.stdin
+            assert process.stdout
+            process.stdin.write(msgspec.json.encode(order) + b"\n")
+            output = await process.stdout.read()
+            await process.wait()
         if process.returncode:
             raise OSError(f"the transfer of {name} ended with exit code {process.returncode}")
         result = msgspec.json.decode(output, type=transfer.Result)

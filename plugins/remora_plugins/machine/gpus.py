@@ -1,14 +1,16 @@
 """NVIDIA's GPUs, where nvidia-smi is installed."""
 
 import asyncio
-import contextlib
 import re
 import shutil
+from subprocess import DEVNULL, PIPE
 
 from remora.api import Agent, Gpu
+from remora.api.provisional import child_process
 
 # The name comes last, because it may hold a comma.
 _QUERY = "--query-gpu=index,utilization.gpu,memory.used,memory.total,name"
+_FORMAT = "--format=csv,noheader,nounits"
 _TIME_LIMIT_SECONDS = 10
 _MIB = 2**20
 
@@ -18,7 +20,9 @@ async def read_gpus(agent: Agent) -> list[Gpu]:
     if program is None:
         return []
     try:
-        output = await _run(program, _QUERY, "--format=csv,noheader,nounits")
+        # With a hung driver even SIGKILL fails. This then waits, so no second one is started.
+        async with child_process(program, _QUERY, _FORMAT, stdout=PIPE, stderr=DEVNULL) as process:
+            output, _ = await asyncio.wait_for(process.communicate(), _TIME_LIMIT_SECONDS)
     except TimeoutError:
         agent.report(f"nvidia-smi did not answer within {_TIME_LIMIT_SECONDS} s")
         return []
@@ -26,23 +30,9 @@ async def read_gpus(agent: Agent) -> list[Gpu]:
         agent.report(f"nvidia-smi cannot be run: {error.strerror}")
         return []
     # On an image that has the tool but no GPU, it prints a complaint and no rows.
-    rows = ([cell.strip() for cell in line.split(",", 4)] for line in output.splitlines())
+    lines = output.decode(errors="replace").splitlines()
+    rows = ([cell.strip() for cell in line.split(",", 4)] for line in lines)
     return [_gpu(*row) for row in rows if len(row) == 5 and row[0].isdecimal()]
-
-
-async def _run(*command: str) -> str:
-    nothing, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *command, stdin=nothing, stdout=pipe, stderr=nothing
-    )
-    try:
-        output, _ = await asyncio.wait_for(process.communicate(), _TIME_LIMIT_SECONDS)
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
-        # With a wedged driver it may never end, and then no second one is started.
-        await process.wait()
-    return output.decode(errors="replace")
 
 
 def _gpu(index: str, busy: str, used: str, total: str, name: str) -> Gpu:

@@ -1,12 +1,11 @@
 """What can be answered without the bridge, and the calls to it for the rest."""
 
 import asyncio
-import contextlib
 from pathlib import Path
 from typing import Any
 
 from remora.api import Agent, Bridge, NotSupported, Unavailable
-from remora.api.provisional import home_cluster
+from remora.api.provisional import child_process, home_cluster
 
 _SCRIPT = Path(__file__).with_name("in_ray.py")
 _CONTROLLER = ("serve", "SERVE_CONTROLLER_ACTOR")
@@ -88,19 +87,10 @@ class Relay:
         return f'Serve is not installed for {python}; run `pip install "ray[serve]"` there.'
 
     async def _look_for_serve(self) -> bool:
-        python = self._agent.ray_python
+        python, env = self._agent.ray_python, self._agent.child_environment()
         try:
-            process = await asyncio.create_subprocess_exec(
-                *(python, "-c", _FIND_SERVE),
-                env=self._agent.child_environment(),
-                cwd="/",
-                stdin=asyncio.subprocess.DEVNULL,
-            )
-            try:
+            async with child_process(python, "-c", _FIND_SERVE, env=env, cwd="/") as process:
                 return await asyncio.wait_for(process.wait(), _LOOK_SECONDS) == 0
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
         except OSError as error:
             cause = error.strerror or "it does not answer"
             raise Unavailable(f"The interpreter {python} cannot be run: {cause}.") from None
