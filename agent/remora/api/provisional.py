@@ -6,6 +6,7 @@ from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
 from remora.api.ray import auth_variables, find_raylet, home_cluster
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
+from remora.api.tail import read_tail
 from remora.model.addresses import is_loopback, join_address, split_address
 from remora.model.errors import suggestion
 from remora.model.job_views import DrainState
@@ -30,6 +31,7 @@ __all__ = [
     "join_address",
     "listed_gpus",
     "mount_id",
+    "read_tail",
     "remove_tree",
     "split_address",
     "suggestion",

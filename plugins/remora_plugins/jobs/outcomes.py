@@ -1,6 +1,5 @@
 """How an attempt ended, and what that makes of its job."""
 
-import os
 import re
 import signal
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from remora.api import Attempt, Job, JobStatus, TreeExit, Usage, now_ms
+from remora.api.provisional import read_tail
 from remora_plugins.jobs.settings import JobSettings
 
 START_FAILURE = "JOB_SUPERVISOR_ACTOR_START_FAILURE"
@@ -163,11 +163,6 @@ def _describe_code(code: int) -> str:
 
 
 def _tail(log: Path) -> str:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            lines = file.read(_TAIL_BYTES).rstrip(b"\n").split(b"\n")[-_TAIL_LINES:]
-    except OSError:
-        return ""
-    text = b"\n".join(lines).lstrip(b"\0").decode(errors="replace")
+    lines = read_tail(log, _TAIL_BYTES).rstrip("\n").split("\n")
+    text = "\n".join(lines[-_TAIL_LINES:]).lstrip("\0")
     return f" Its last output:\n{text}" if text else ""

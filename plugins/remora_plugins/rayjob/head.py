@@ -18,7 +18,7 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
-from remora.api.provisional import GPU_VARIABLE, Placement, listed_gpus, remove_tree
+from remora.api.provisional import GPU_VARIABLE, Placement, listed_gpus, read_tail, remove_tree
 from remora_plugins.rayjob import start_params
 from remora_plugins.rayjob.records import PrivateCluster
 from remora_plugins.rayjob.settings import RayJobSettings
@@ -33,6 +33,7 @@ _OWN_FLAGS = (
 _NOT_INHERITED = ("RAY_REDIS_ADDRESS", "RAY_external_storage_namespace")
 _LOG_LIMIT = 2**20
 _TAIL_BYTES = 1000
+_TAIL_LINES = 8
 
 
 class HeadFailure(RemoraError):
@@ -141,7 +142,8 @@ class Head:
             raise self._failure(hold, problem)
 
     def _failure(self, hold: Hold, problem: str) -> HeadFailure:
-        output = _tail(self._log_of(hold))
+        lines = read_tail(self._log_of(hold), _TAIL_BYTES).splitlines()
+        output = "\n".join([line for line in lines if line.strip()][-_TAIL_LINES:])
         return HeadFailure(f"{problem}. Its last output:\n{output}" if output else f"{problem}.")
 
     def _log_of(self, hold: Hold) -> Path:
@@ -172,13 +174,3 @@ def _address_in(directory: Path) -> str | None:
         return (directory / "ray_current_cluster").read_text().strip() or None
     except OSError:
         return None
-
-
-def _tail(log: Path) -> str:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            lines = file.read().decode(errors="replace").splitlines()
-    except OSError:
-        return ""
-    return "\n".join([line for line in lines if line.strip()][-8:])
