@@ -20,22 +20,23 @@ def replacing(path: Path, *, exclusive: bool = False) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def has_text(path: Path, text: str) -> bool:
-    return path.exists() and path.read_bytes() == text.encode()
+def has_content(path: Path, data: bytes) -> bool:
+    return path.exists() and path.read_bytes() == data
 
 
 def write_atomically(
-    path: Path, text: str, mode: int = 0o600, *, group: int = -1, exclusive: bool = False
+    path: Path, data: bytes, mode: int = 0o600, *, group: int = -1, exclusive: bool = False
 ) -> None:
-    """Write and sync a file. Unchanged text is not written, so that a full disk is no error."""
-    if has_text(path, text):
+    """Write and sync a file. Unchanged content is not written, so that a full disk is no error."""
+    if has_content(path, data):
         return
-    with replacing(path, exclusive=exclusive) as draft:
-        draft.touch(0o600, exist_ok=False)
-        with draft.open("wb") as file:
-            file.write(text.encode())
-            file.flush()
-            if group != -1:
-                os.fchown(file.fileno(), -1, group)
-            os.fchmod(file.fileno(), mode)
-            os.fsync(file.fileno())
+    with (
+        replacing(path, exclusive=exclusive) as draft,
+        open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file,
+    ):
+        file.write(data)
+        file.flush()
+        if group != -1:
+            os.fchown(file.fileno(), -1, group)
+        os.fchmod(file.fileno(), mode)
+        os.fsync(file.fileno())

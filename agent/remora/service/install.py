@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from remora.api import RemoraError
-from remora.atomic_files import has_text, write_atomically
+from remora.atomic_files import has_content, write_atomically
 from remora.service import accounts, config_file, unit
 from remora.service.layout import ACCOUNT, PACKAGED_UNIT, Layout, own_program
 from remora.tokens import checked_token, default_token_path, find_token, read_token
@@ -41,7 +41,7 @@ class Installer:
             self._write(layout.user_drop_in, unit.user_drop_in(run_as), secret=False)
         text = unit.render(layout, own_program())
         # A copy in /etc would hide the units that later releases of the package bring.
-        if not has_text(PACKAGED_UNIT, text):
+        if not has_content(PACKAGED_UNIT, text.encode()):
             self._write(layout.unit, text, secret=False)
         elif layout.unit.exists():
             self._tell(f"{layout.unit} hides the package's unit, and is left as it is.")
@@ -108,15 +108,15 @@ class Installer:
         self._write(path, f"{token}\n")
 
     def _write(self, path: Path, text: str, *, secret: bool = True) -> None:
-        if has_text(path, text):
+        if has_content(path, text.encode()):
             return
         if not path.parent.exists():
             path.parent.mkdir(parents=True)
             path.parent.chmod(0o755)
         if secret and not self._layout.per_user:
-            write_atomically(path, text, 0o640, group=accounts.group_id())
+            write_atomically(path, text.encode(), 0o640, group=accounts.group_id())
         else:
-            write_atomically(path, text, 0o600 if secret else 0o644)
+            write_atomically(path, text.encode(), 0o600 if secret else 0o644)
         self._tell(f"Wrote {path}.")
 
 

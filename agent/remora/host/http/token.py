@@ -44,7 +44,7 @@ def choose_token(settings: AgentSettings) -> str | None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Exclusive, so that agents which start together end up with the same token.
         with contextlib.suppress(FileExistsError):
-            write_atomically(path, secrets.token_hex(32), exclusive=True)
+            write_atomically(path, secrets.token_hex(32).encode(), exclusive=True)
             log.info("No token was found, so one was created in %s. Clients find it there.", path)
     except OSError as error:
         raise ConfigError(

@@ -58,7 +58,7 @@ def child_environment(
     env["PATH"] = os.pathsep.join([*map(str, first), env.get("PATH", os.defpath)])
     if token and own_token_file(settings):
         # A copy, because systemd takes a credential away during a restart that jobs live through.
-        write_atomically(state_dir / "token", token)
+        write_atomically(state_dir / "token", token.encode())
         env["RAY_AUTH_TOKEN_PATH"] = str(state_dir / "token")
         env.pop("RAY_AUTH_TOKEN", None)
     return env
@@ -71,5 +71,5 @@ def _python_launchers(directory: Path, ray_python: Path) -> Path:
     shell = "/bin/bash -p" if os.path.exists("/bin/bash") else "/bin/sh"
     script = f'#!{shell}\nexec {shlex.quote(str(ray_python))} "$@"\n'
     for name in _NAMES:
-        write_atomically(directory / name, script, mode=0o700)
+        write_atomically(directory / name, os.fsencode(script), mode=0o700)
     return directory

@@ -58,7 +58,7 @@ class StateDir:
 
     def agent_id(self) -> str:
         if not self.used_before:
-            write_atomically(self._id_file, f"{uuid.uuid4()}\n")
+            write_atomically(self._id_file, f"{uuid.uuid4()}\n".encode())
         return self._id_file.read_text().strip()
 
     def close(self) -> None:
