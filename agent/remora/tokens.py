@@ -1,9 +1,14 @@
 """Finding Ray's token where Ray finds it. The agent and the client share this."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from remora.model.errors import ConfigError
+
+
+def auth_is_disabled(environ: Mapping[str, str] = os.environ) -> bool:
+    return environ.get("RAY_AUTH_MODE", "").lower() == "disabled"
 
 
 def default_token_path() -> Path:

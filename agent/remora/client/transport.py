@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from remora import __version__
 from remora.model import errors
 from remora.model.errors import BadRequest, RemoraError, Unavailable
-from remora.tokens import find_token
+from remora.tokens import auth_is_disabled, find_token
 
 _CONNECT_SECONDS = 10
 _CHUNK_BYTES = 256 * 1024
@@ -61,7 +61,7 @@ class Transport:
         self._headers = {"User-Agent": f"remora/{__version__}", **_checked(headers)}
         self.has_answered = False
         self._token = token
-        if token is None and "Authorization" not in self._headers and not _auth_is_off():
+        if token is None and "Authorization" not in self._headers and not auth_is_disabled():
             self._token = find_token()
 
     @contextlib.contextmanager
@@ -147,10 +147,6 @@ def _refusal(response: http.client.HTTPResponse, url: str) -> RemoraError:
     pause = response.headers.get("Retry-After", "")
     error.retry_after = int(pause) if pause.isdecimal() else None
     return error
-
-
-def _auth_is_off() -> bool:
-    return os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled"
 
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:

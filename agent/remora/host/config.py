@@ -12,6 +12,7 @@ import msgspec
 
 from remora.api import AgentSettings, BadRequest, ConfigError, Settings, convert
 from remora.api.provisional import suggestion
+from remora.tokens import auth_is_disabled
 
 S = TypeVar("S", bound=Settings)
 
@@ -39,7 +40,7 @@ class Config:
         self._known_variables: set[str] = set()
         self._section_keys: set[str] = set()
         self.agent = self._load(_TOP_LEVEL, AgentSettings)
-        if environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+        if auth_is_disabled(environ):
             self.agent = msgspec.structs.replace(self.agent, auth=False)
 
     def enabled(self, plugin: str) -> bool:

@@ -6,7 +6,7 @@ grpclib and protobuf are imported only once a GCS is used, so that other agents 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from typing import TYPE_CHECKING
 
 from remora.api import Agent, ConfigError, RayClusters, Store, hookimpl
@@ -66,12 +66,9 @@ def open_store(agent: Agent, address: str | None) -> AbstractAsyncContextManager
 async def _open(agent: Agent, address: str) -> AsyncIterator[Store]:
     from remora_plugins.gcs.store import GcsStore
 
-    clusters = _clusters(agent)
-    home = clusters.home = clusters.at(address)
-    try:
+    with closing(_clusters(agent)) as clusters:
+        home = clusters.home = clusters.at(address)
         yield GcsStore(home.connection, home.blobs)
-    finally:
-        clusters.close()
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -110,7 +110,8 @@ def list_(client: Client, as_json: bool) -> None:
 @pass_client
 def logs(client: Client, name: str, follow: bool, tail: int | None) -> None:
     """Print the log of a RayJob's latest job. With --follow, exit 1 if the RayJob fails."""
-    status = client.get(_path(client, name), RayJob).status
+    path = _path(client, name)
+    status = client.get(path, RayJob).status
     if not follow:
         if not status.job_ids:
             raise NotFound(f"The RayJob {name!r} has no job, so no log. {status.message}")
@@ -120,7 +121,7 @@ def logs(client: Client, name: str, follow: bool, tail: int | None) -> None:
     def has_news(found: RayJob) -> bool:
         return len(found.status.job_ids) > printed or _at_rest(found)
 
-    while len((status := _wait(client, name, has_news).status).job_ids) > printed:
+    while len((status := client.poll(path, RayJob, has_news).status).job_ids) > printed:
         _print_log(client, status.job_ids[printed], follow=True, lines=tail)
         printed, tail = printed + 1, None
     if status.job_deployment_status is not Phase.COMPLETE:
@@ -133,8 +134,9 @@ def logs(client: Client, name: str, follow: bool, tail: int | None) -> None:
 @pass_client
 def suspend(client: Client, name: str) -> None:
     """Stop a RayJob's job and remove its cluster, and wait until that is done."""
-    client.request("POST", _path(client, name) + "/suspend")
-    found = _wait(client, name, lambda found: _at_rest(found) or not found.spec.get("suspend"))
+    path = _path(client, name)
+    client.request("POST", f"{path}/suspend")
+    found = client.poll(path, RayJob, lambda now: _at_rest(now) or not now.spec.get("suspend"))
     click.echo(f"rayjob/{found.metadata.name} {_deployment(found).lower()}")
 
 
@@ -227,10 +229,6 @@ def _row(found: RayJob) -> tuple[object, ...]:
 def _at_rest(found: RayJob) -> bool:
     phase = found.status.job_deployment_status
     return phase.final or (phase is Phase.SUSPENDED and bool(found.spec.get("suspend")))
-
-
-def _wait(client: Client, name: str, reached: Callable[[RayJob], bool]) -> RayJob:
-    return client.poll(_path(client, name), RayJob, reached)
 
 
 def _print_log(client: Client, job_id: str, *, follow: bool, lines: int | None) -> None:

@@ -37,7 +37,7 @@ class Connection:
         )
         self._client = redis.Redis(connection_pool=self._pool)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         with contextlib.suppress(RedisError, OSError):
             await self._pool.disconnect()
 

@@ -17,11 +17,8 @@ _KEYS = "remora:1:keys"
 
 @contextlib.asynccontextmanager
 async def open_redis(server: Server, settings: RedisSettings) -> AsyncIterator[Store]:
-    connection = Connection(server, settings)
-    try:
+    async with contextlib.aclosing(Connection(server, settings)) as connection:
         yield RedisStore(connection)
-    finally:
-        await connection.close()
 
 
 class RedisStore:

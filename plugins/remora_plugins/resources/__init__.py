@@ -67,6 +67,6 @@ async def accept_job(agent: Agent, job: Job) -> None:
 async def release_hold(agent: Agent, hold: Hold) -> None:
     reservations = agent.require(AllReservations)
     if hold.kind == ledger.HOLD_KIND:
-        reservations.ledger.release(hold)
+        reservations.ledger.release(hold.owner)
     elif reservations.has_ray:  # If not, the sweep finds the group when Ray is back.
         await reservations.ray.release(hold)

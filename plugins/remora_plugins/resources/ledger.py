@@ -78,9 +78,6 @@ class Ledger:
             gpu_slots=[ours.index(id) for id in gpus if by_place and id in ours],
         )
 
-    def release(self, hold: Hold) -> None:
-        self._take_back(hold.owner)
-
     async def _acquire(self, job: Job, wanted: Resources) -> None:
         owner = job.attempt_key
         needs = {name: units(amount) for name, amount in wanted.amounts.items()}
@@ -94,7 +91,7 @@ class Ledger:
             await self._agent.holds.take([Hold(self._agent.plugin, owner, HOLD_KIND, key)])
         except BaseException:
             self._waiters.pop(owner, None)
-            self._take_back(owner)
+            self.release(owner)
             raise
 
     def _usable_gpus(self, job: Job, wanted: Resources) -> list[str]:
@@ -139,7 +136,7 @@ class Ledger:
         self._free.subtract(share.amounts)
         self._free_gpus.subtract(share.gpus)
 
-    def _take_back(self, owner: str) -> None:
+    def release(self, owner: str) -> None:
         if share := self._shares.pop(owner, None):
             self._free.update(share.amounts)
             self._free_gpus.update(share.gpus)

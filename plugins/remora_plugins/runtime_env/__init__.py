@@ -1,6 +1,8 @@
 """Runtime environments: packages, installed dependencies, and the cache that keeps them."""
 
+import contextlib
 from collections.abc import AsyncIterator, Iterable, Sequence
+from pathlib import Path
 
 import click
 
@@ -19,7 +21,11 @@ from remora.api import (
     time_limit,
 )
 from remora.api.provisional import Packages, StoredPackage
-from remora_plugins.runtime_env import records, schemes, service
+from remora_plugins.runtime_env import records, schemes
+from remora_plugins.runtime_env.builds import Builds
+from remora_plugins.runtime_env.cache import Cache
+from remora_plugins.runtime_env.commands import Commands, release
+from remora_plugins.runtime_env.declared import Declarations, call_accept
 from remora_plugins.runtime_env.fields import (
     code,
     conda,
@@ -28,7 +34,13 @@ from remora_plugins.runtime_env.fields import (
     passed_on,
     variables,
 )
+from remora_plugins.runtime_env.preparation import Preparation
+from remora_plugins.runtime_env.python.interpreter import Interpreter
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
+from remora_plugins.runtime_env.sources import Sources
+from remora_plugins.runtime_env.uploads import Uploads
+from remora_plugins.runtime_env.worker_start import for_workers
+from remora_plugins.runtime_env.workers import Workers
 
 REMORA_API = 1
 
@@ -79,22 +91,66 @@ def snapshot_sections() -> Iterable[Section]:
 
 @hookimpl
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
-    async with service.running(agent):
+    cache, commands = Cache(agent), Commands(agent)
+    declared, uploads, workers = Declarations(agent), Uploads(agent, cache), Workers(agent)
+    sources, builds = Sources(agent, cache, uploads, declared), Builds(agent, cache, commands)
+    for part in (cache, commands, declared, uploads, workers, sources, builds, Interpreter(agent)):
+        agent.provide(type(part), part)
+    packages: Packages = sources
+    agent.provide(Packages, packages)
+
+    for owner in {hold.owner for hold in agent.holds.held(plugin=agent.plugin)}:
+        if owner.startswith(("helper-", "build-")) or workers.has_lost(owner):
+            agent.spawn(release(agent, owner))
+    agent.supervise(uploads.keep_leased)
+    agent.supervise(lambda: cache.keep_tidy(workers.release_ended))
+    agent.supervise(cache.keep_synced)
+    with contextlib.closing(commands), contextlib.closing(await workers.listen()):
         yield
 
 
 @hookimpl
 @time_limit(None)
-async def accept_job(agent: Agent, job: Job) -> Sequence[Hold] | None:
-    return await service.accept(agent, job) if job.runtime_env else None
+async def accept_job(agent: Agent, job: Job) -> Sequence[Hold]:
+    holds: list[Hold] = []
+    for field, value in agent.require(Declarations).fields(job.runtime_env or {}):
+        if field.item.accept:
+            holds += await call_accept(field, value, job)
+    return holds
 
 
 @hookimpl
 @time_limit(None)
 async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
-    return await service.prepare(agent, job, launch) if job.runtime_env or job.ray_address else None
+    if not (job.runtime_env or job.ray_address):
+        return None
+    setup = Preparation(
+        agent,
+        owner=job.attempt_key,
+        job=job,
+        ray_address=job.ray_address,
+        directory=launch.directory,
+        env=launch.env,
+        for_workers=launch.worker_runtime_env,
+        tell=lambda text: _append(launch.log, text),
+        resumed=launch.resumed,
+    )
+    if job.runtime_env:
+        await setup.set_up(job.runtime_env)
+    runtime_env = for_workers(agent, setup, launch) if job.ray_address else setup.for_workers
+    return JobPatch(env=setup.env, directory=setup.directory, worker_runtime_env=runtime_env)
 
 
 @hookimpl
 async def release_hold(agent: Agent, hold: Hold) -> None:
-    await service.give_back(agent, hold)
+    """A package needs nothing: without its hold it is not renewed, and its lease runs out."""
+    if hold.kind == "helper":
+        await agent.require(Commands).end(hold.owner)
+    elif hold.kind == "cache":
+        await agent.require(Cache).released(hold.key)
+
+
+def _append(log: Path, text: str) -> None:
+    # One job's full log must not fail an install that others wait for.
+    with contextlib.suppress(OSError), log.open("ab") as file:
+        file.write(text.encode(errors="replace"))

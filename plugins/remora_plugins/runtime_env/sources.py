@@ -73,9 +73,9 @@ class Sources:
             await step.run(what, *program, path, step.directory, layout, *self._limits())
             await remove_tree(self._agent, step.directory / "unpacking")
 
-        key = f"files-{files.digest_of(digest, layout)}"
-        entry = await setup.cached(key, uri, fill)
-        return Package(uri=uri, directory=entry / "files", digest=files.digest_of(digest, layout))
+        digest = files.digest_of(digest, layout)
+        entry = await setup.cached(f"files-{digest}", uri, fill)
+        return Package(uri=uri, directory=entry / "files", digest=digest)
 
     async def share(self, package: Package, setup: Setup, owner: str) -> str:
         job, name = setup.job, package.uri.removeprefix(PREFIX)

@@ -107,8 +107,7 @@ class Uploads:
             await self._agent.holds.take([self._hold(lease, job)])
         self._wanted.set()
         # Renewals put it there once the cluster answers, and the job may not need it before.
-        with contextlib.suppress(Unavailable):
-            await self._renew(lease)
+        await self._renew_if_possible(lease)
 
     async def stored(self) -> list[StoredPackage]:
         jobs = self._agent.find(Jobs)

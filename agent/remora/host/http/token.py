@@ -8,7 +8,7 @@ from pathlib import Path
 
 from remora.api import AgentSettings, ConfigError
 from remora.atomic_files import write_atomically
-from remora.tokens import default_token_path, find_token, read_token
+from remora.tokens import auth_is_disabled, default_token_path, find_token, read_token
 
 log = logging.getLogger("remora")
 
@@ -24,7 +24,7 @@ def own_token_file(settings: AgentSettings) -> Path | None:
 
 
 def existing_token(settings: AgentSettings) -> str | None:
-    if os.environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+    if auth_is_disabled():
         return None
     file = own_token_file(settings)
     return read_token(file) if file else find_token()

@@ -8,7 +8,7 @@ import math
 import os
 import re
 import urllib.parse
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -153,11 +153,8 @@ def _trust(options: Options, env: Mapping[str, str]) -> dict[str, str] | None:
 
 def _in_netrc(hosts: Collection[str | None], env: Mapping[str, str]) -> bool:
     """pip signs in at once, and uv once it is refused. An index may show strangers other files."""
-
-    def words() -> Iterator[str]:
-        own = [f"{pip_settings.home(env)}/{name}" for name in (".netrc", "_netrc")]
-        for path in map(Path, [env["NETRC"]] if "NETRC" in env else own):
-            if os.path.isfile(path) and os.access(path, os.R_OK):
-                yield from path.read_text(errors="replace").split()
-
-    return any(hosts) and not {"default", *hosts}.isdisjoint(words())
+    own = [f"{pip_settings.home(env)}/{name}" for name in (".netrc", "_netrc")]
+    paths = map(Path, [env["NETRC"]] if "NETRC" in env else own)
+    readable = (path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
+    words = (word for path in readable for word in path.read_text(errors="replace").split())
+    return any(hosts) and not {"default", *hosts}.isdisjoint(words)
