@@ -20,8 +20,8 @@ def find_plugins(extra: Mapping[str, str] | None = None) -> list[EntryPoint]:
     return installed + [EntryPoint(name, target, GROUP) for name, target in (extra or {}).items()]
 
 
-def likeliest_first(name: str) -> list[EntryPoint]:
-    """Return the plugins with ours of this name first, which may spare importing the rest."""
+def find_plugins_preferring(name: str) -> list[EntryPoint]:
+    """Put the built-in plugin of this name first, so that a search may not import the others."""
     return sorted(find_plugins(), key=lambda entry: entry.value != f"remora_plugins.{name}")
 
 
@@ -44,7 +44,7 @@ def import_plugin(entry: EntryPoint) -> object:
     return module
 
 
-def ask_plugin(entry: EntryPoint, hook: str, **arguments: object) -> list[Any]:
+def call_plugin_hook(entry: EntryPoint, hook: str, **arguments: object) -> list[Any]:
     """Call one plugin's hook outside any agent, and return its answers other than None."""
     manager = pluggy.PluginManager("remora")
     manager.register(import_plugin(entry))

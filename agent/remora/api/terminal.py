@@ -1,4 +1,4 @@
-"""Printing for people and for scripts. No text that passes through here can steer a terminal."""
+"""Printing for people and for scripts. Control characters in the text are escaped."""
 
 import re
 import shutil
@@ -34,7 +34,7 @@ def print_table(
     lines = []
     for *cells, last in table:
         padded = (_coloured(c) + " " * (w - _width(c)) for c, w in zip(cells, widths, strict=True))
-        lines.append("".join(padded) + _coloured(_cut(last, room) if cut else last))
+        lines.append("".join(padded) + _coloured(_truncated(last, room) if cut else last))
     click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
 
 
@@ -43,28 +43,28 @@ def print_fields(fields: Mapping[str, object]) -> None:
     shown = {label: str(value) for label, value in fields.items() if value not in (None, "")}
     width = max(map(len, shown), default=0) + 2
     for label, text in shown.items():
-        lines = (_coloured(_inert(line)) for line in text.rstrip("\n").split("\n"))
+        lines = (_coloured(_escaped(line)) for line in text.rstrip("\n").split("\n"))
         click.echo(click.style(label.ljust(width), bold=True) + f"\n{'':{width}}".join(lines))
 
 
 def print_json(value: object) -> None:
     """Print anything that msgspec can encode."""
     text = msgspec.json.format(encode_json(value)).decode()
-    # JSON itself escapes only the controls below the space.
+    # JSON itself escapes only the control characters below 0x20.
     click.echo(re.sub("[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", text).encode())
 
 
 def print_notice(message: str) -> None:
     """Tell the user something on standard error, which leaves the output to scripts."""
     lines = redact_urls(message).rstrip("\n").split("\n")
-    click.echo("\n".join(map(_inert, lines)), err=True)
+    click.echo("\n".join(map(_escaped, lines)), err=True)
 
 
 def print_progress(name: str, sent: int, total: int) -> None:
     """Draw an upload's bar on a terminal. Elsewhere, say only that it is done."""
     if sys.stderr.isatty():
         bar = ("#" * (_BAR_CELLS * sent // max(total, 1))).ljust(_BAR_CELLS, "-")
-        line = f"Uploading {_cut(_inert(name), 24)} [{bar}] {format_size(sent)}"
+        line = f"Uploading {_truncated(_escaped(name), 24)} [{bar}] {format_size(sent)}"
         # The cursor is left at the start, so that whatever comes next overwrites the bar.
         click.echo(f"\x1b[K{line if sent < total else ''}\r", err=True, nl=False)
     if sent >= total:
@@ -94,15 +94,15 @@ def format_size(size: float) -> str:
     return f"{size:.0f} B"
 
 
-def _inert(text: str) -> str:
-    """Spell out controls, escape sequences and direction marks, as Python's `repr` does."""
+def _escaped(text: str) -> str:
+    """Escape control characters and direction marks, as Python's `repr` does."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def _cell(value: object) -> str:
-    return "-" if value in (None, "") else _inert(str(value))
+    return "-" if value in (None, "") else _escaped(str(value))
 
 
 def _coloured(text: str) -> str:
@@ -116,7 +116,7 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in spacing)
 
 
-def _cut(text: str, room: int) -> str:
+def _truncated(text: str, room: int) -> str:
     if _width(text) <= room:
         return text
     text = text[:room]

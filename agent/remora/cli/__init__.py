@@ -77,5 +77,5 @@ def command_problems() -> dict[str, str]:
 @click.version_option(remora.__version__, prog_name="remora")
 def main() -> None:
     """Run Ray jobs through a small per-node agent."""
-    # Spares a short command the last collection, which would walk every module it has loaded.
+    # Skip the garbage collection at exit, which would walk every loaded module.
     atexit.register(gc.freeze)

@@ -47,7 +47,7 @@ _OPTIONS = [
 
 
 def agent_options(command: F) -> F:
-    """Give a command the agent's flags. `load_config` takes them as they come."""
+    """Give a command the agent's flags. Pass their values on to `load_config`."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -74,10 +74,10 @@ def agent(**flags: Any) -> None:
     from remora.host import daemon, log
 
     with log.fatal_error_priority():
-        daemon.run(load_config(**flags), _greet)
+        daemon.run(load_config(**flags), _print_banner)
 
 
-def _greet(host: Host) -> None:
+def _print_banner(host: Host) -> None:
     url = host.listener.local_url
     submit = [*_own_command(), "job", "submit", "--address", url, "--", "echo", "hello"]
     click.echo(f"Remora is listening on {url} ({host.store.kind} store). Submit a job with:")
@@ -85,7 +85,7 @@ def _greet(host: Host) -> None:
 
 
 def _own_command() -> list[str]:
-    """Spell this program so that it also works when pasted into another shell."""
+    """Return a command for this program that also works when pasted into another shell."""
     script = os.path.abspath(sys.argv[0])
     if script == shutil.which("remora") and "VIRTUAL_ENV" not in os.environ:
         return ["remora"]

@@ -25,13 +25,13 @@ def doctor(as_json: bool, **flags: Any) -> None:
 
     import msgspec
 
-    from remora.doctor import examine
+    from remora.doctor import run_checks
 
     if not any(flags.values()):
-        _hand_over_to_service(as_json)
+        _check_service_if_installed(as_json)
     # The findings say what the agent's code would log.
     logging.disable()
-    findings = asyncio.run(examine(lambda: load_config(**flags)))
+    findings = asyncio.run(run_checks(lambda: load_config(**flags)))
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(findings)))
     else:
@@ -43,7 +43,7 @@ def doctor(as_json: bool, **flags: Any) -> None:
     sys.exit(int(any(finding.verdict == "problem" for finding in findings.values())))
 
 
-def _hand_over_to_service(as_json: bool) -> None:
+def _check_service_if_installed(as_json: bool) -> None:
     from remora.service.as_service import installed_service, run_as_service
     from remora.service.layout import Layout
 

@@ -6,7 +6,7 @@ from importlib.metadata import EntryPoint
 import click
 
 from remora.api import PluginError
-from remora.discovery import ask_plugin, describe, likeliest_first
+from remora.discovery import call_plugin_hook, describe, find_plugins_preferring
 
 
 def plugin_commands(
@@ -18,7 +18,7 @@ def plugin_commands(
     probably has the command of that name, and ours do not clash with each other.
     """
     holders = dict.fromkeys(reserved, "Remora itself")
-    for entry in likeliest_first(likely):
+    for entry in find_plugins_preferring(likely):
         try:
             commands = _commands_of(entry)
         except (Exception, SystemExit) as error:
@@ -34,7 +34,7 @@ def plugin_commands(
 
 
 def _commands_of(entry: EntryPoint) -> list[click.Command]:
-    commands = [command for answer in ask_plugin(entry, "cli_commands") for command in answer]
+    commands = [command for answer in call_plugin_hook(entry, "cli_commands") for command in answer]
     if not all(isinstance(command, click.Command) and command.name for command in commands):
         raise PluginError("its cli_commands returned something that is not a click command")
     return commands

@@ -41,10 +41,10 @@ def snapshot(client: Client, sections: Sequence[str], limit: int | None, as_json
         query = {"sections": sections, "limit": limit}
         print_json(client.get("/remora/v1/snapshot", query=query))
     else:
-        _print_for_people(client.snapshot(*sections, limit=limit), limit or _JOBS_SHOWN)
+        _print_summary(client.snapshot(*sections, limit=limit), limit or _JOBS_SHOWN)
 
 
-def _print_for_people(taken: Snapshot, most_jobs: int) -> None:
+def _print_summary(taken: Snapshot, most_jobs: int) -> None:
     print_fields(dict(_overview(taken)))
     if taken.nodes:
         click.echo()
@@ -71,11 +71,11 @@ def _overview(taken: Snapshot) -> Iterator[tuple[str, object]]:
             yield "Ray", f"{ray.version}, live nodes: {sum(node.alive for node in ray.nodes)}"
     if taken.jobs:
         counts = taken.jobs.counts
-        yield "Jobs", _tally(Counter({status.value: counts[status] for status in JobStatus}))
+        yield "Jobs", _count_states(Counter({status.value: counts[status] for status in JobStatus}))
     if taken.actors:
-        yield "Actors", _tally(actor.state for actor in taken.actors)
+        yield "Actors", _count_states(actor.state for actor in taken.actors)
     if taken.placement_groups:
-        yield "Placement groups", _tally(group.state for group in taken.placement_groups)
+        yield "Placement groups", _count_states(group.state for group in taken.placement_groups)
     if taken.serve and taken.serve["running"]:
         applications = (f"{app['name']} {app['status']}" for app in taken.serve["applications"])
         yield "Serve", ", ".join(applications) or "no applications"
@@ -85,7 +85,7 @@ def _overview(taken: Snapshot) -> Iterator[tuple[str, object]]:
             yield f"plugins.{name}", text[:_LONGEST_VALUE] + "..." * (len(text) > _LONGEST_VALUE)
 
 
-def _tally(states: Iterable[str]) -> str:
+def _count_states(states: Iterable[str]) -> str:
     counted = Counter(states).items()
     return ", ".join(f"{count} {state.lower()}" for state, count in counted if count) or "none"
 
@@ -96,8 +96,8 @@ def _node_row(node: SnapshotNode) -> list[object]:
         figures = [
             machine.ray,
             f"{machine.cpu_percent:.0f}% of {machine.cpus}",
-            _fullness(machine.memory_used_bytes, machine.memory_total_bytes),
-            _fullness(machine.disk_used_bytes, machine.disk_total_bytes),
+            _percent_of(machine.memory_used_bytes, machine.memory_total_bytes),
+            _percent_of(machine.disk_used_bytes, machine.disk_total_bytes),
             len(machine.gpus) or None,
         ]
     state = "draining" if node.draining and node.state == "alive" else node.state
@@ -105,7 +105,7 @@ def _node_row(node: SnapshotNode) -> list[object]:
     return [node.name, state, *figures, failed]
 
 
-def _fullness(used: int, total: int) -> str:
+def _percent_of(used: int, total: int) -> str:
     return f"{used / max(total, 1):.0%} of {format_size(total)}"
 
 

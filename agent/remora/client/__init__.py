@@ -12,7 +12,7 @@ import msgspec
 
 from remora.client.address import agent_url
 from remora.client.events import follow_events
-from remora.client.outages import Outages
+from remora.client.retry import Retry
 from remora.client.transport import Reply, Transport
 from remora.model.errors import BadRequest, NotFound, RemoraError
 from remora.model.job_files import JobFile, JobFiles
@@ -31,9 +31,9 @@ _LONG_POLL_SECONDS = 20
 class Client:
     """Talks to the agent at `address`, and raises the errors of `remora.api`.
 
-    The address and the token are by default found where Ray finds them. `timeout` bounds each
-    silence of the agent. `wait`, `logs` and `download` ride through an outage of up to `patience`
-    seconds. `notify` is told of such things, and `progress` gets each upload's (name, sent, total).
+    The address and the token are by default found where Ray finds them. `timeout` limits each
+    read from the agent. `wait`, `logs` and `download` retry through an outage of up to `patience`
+    seconds. `notify` gets warnings, and `progress` gets each upload's (name, sent, total).
     """
 
     def __init__(
@@ -108,12 +108,12 @@ class Client:
 
     @provisional
     def poll(self, path: str, type: type[T], until: Callable[[T], object]) -> T:
-        """Get `path` again and again, through any outage, and return the answer that will do."""
-        outages, pause = self._outages(), 0.02
+        """Poll `path`, retrying through outages, and return the first answer that meets `until`."""
+        retry, pause = self._new_retry(), 0.02
         while True:
-            with outages.riding():
+            with retry.attempt():
                 answer = self.get(path, type)
-                outages.over()
+                retry.reset()
                 if until(answer):
                     return answer
                 time.sleep(pause := min(pause * 1.5, 1))
@@ -184,27 +184,27 @@ class Client:
     def wait(self, id: str, timeout: float | None = None, *, reveal: bool = False) -> Job:
         """Return a submission's record once it has ended, or as it is after `timeout` seconds."""
         give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-        outages = self._outages(give_up)
+        retry = self._new_retry(give_up)
         path = self._job_path("/remora/v1", id)
         while True:
-            with outages.riding():
+            with retry.attempt():
                 left = max(give_up - time.monotonic(), 0)
                 seconds = round(min(left, _LONG_POLL_SECONDS, self.timeout / 2), 3)
-                query = {"wait": 0 if outages.current else seconds, "reveal": reveal}
+                query = {"wait": 0 if retry.failing else seconds, "reveal": reveal}
                 job = self.get(path, Job, query=query)
-                outages.over()
+                retry.reset()
                 if job.status.final or time.monotonic() >= give_up:
                     return job
 
     def logs(self, id: str, *, follow: bool = False, lines: int | None = None) -> Iterator[bytes]:
         """Yield a submission's log, or its last `lines`. `follow` goes on until the job ends."""
-        outages = self._outages()
+        retry = self._new_retry()
         path = self._job_path("/remora/v1", id) + "/logs"
         uid: str | None = None
         begun = False
         offset: int | None = None if lines is not None else 0
         while True:
-            with outages.riding(follow or begun):
+            with retry.attempt(follow or begun):
                 # An offset means nothing in the log of a later job with the same id.
                 latest = self.job(id).uid
                 if latest != (uid := uid or latest):
@@ -212,7 +212,7 @@ class Client:
                 start = {"lines": lines} if offset is None else {"offset": offset}
                 query = {**start, "follow": follow}
                 with self.stream("GET", path, query=query, endless=follow) as reply:
-                    outages.over()
+                    retry.reset()
                     first = int(reply.headers["X-Remora-Log-Offset"])
                     if offset is not None and first > offset:
                         self.notify(f"The log's cap has dropped {first - offset} bytes here.")
@@ -242,7 +242,7 @@ class Client:
         from remora.client.downloads import Download
 
         job, route = self.job(id), self._files_path(id)
-        return Download(self, self._outages(), job, route, Path(to), force=force).run(paths)
+        return Download(self, self._new_retry(), job, route, Path(to), force=force).run(paths)
 
     def snapshot(self, *sections: str, limit: int | None = None) -> Snapshot:
         """Return the whole cluster, or some sections of it, with at most `limit` items a list."""
@@ -251,10 +251,10 @@ class Client:
 
     def events(self, after: str | None = None) -> Iterator[StreamEvent]:
         """Yield every node's job transitions for ever, from now or from an event's `id`."""
-        return follow_events(self, self._outages(), after)
+        return follow_events(self, self._new_retry(), after)
 
-    def _outages(self, give_up: float = float("inf")) -> Outages:
-        return Outages(self._transport, self.patience, self.notify, give_up)
+    def _new_retry(self, give_up: float = float("inf")) -> Retry:
+        return Retry(self._transport, self.patience, self.notify, give_up)
 
     def _files_path(self, id: str) -> str:
         return self._job_path("/remora/v1", id) + "/files"

@@ -1,4 +1,4 @@
-"""From what a user calls the address to the URL of an agent."""
+"""Resolving --address, or the variables that stand for it, to an agent's URL."""
 
 import contextlib
 import http.client
@@ -46,12 +46,12 @@ def _is_not_http(address: str) -> bool:
 
 
 def _locate(address: str, token: str | None) -> str:
-    from remora.discovery import ask_plugin, likeliest_first
+    from remora.discovery import call_plugin_hook, find_plugins_preferring
 
     token = token or find_token()
-    for entry in likeliest_first("gcs"):
+    for entry in find_plugins_preferring("gcs"):
         try:
-            for found in ask_plugin(entry, "locate_agent", address=address, token=token):
+            for found in call_plugin_hook(entry, "locate_agent", address=address, token=token):
                 split_address(found)
                 return str(found)
         except (Exception, SystemExit) as error:

@@ -1,4 +1,4 @@
-"""Copying a job's files into a local directory. Nothing that an agent lists leads outside it."""
+"""Copying a job's files into a local directory. No listed path or link can escape it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
 from remora.atomic_files import replacing
-from remora.client.outages import Outages
+from remora.client.retry import Retry
 from remora.model.errors import Conflict, RemoraError
 from remora.model.job_files import JobFile
 from remora.model.jobs import Job
@@ -20,16 +20,16 @@ if TYPE_CHECKING:
     from remora.client import Client
 
 _PROBLEMS_NAMED = 5
-# The kernel's clock for files runs behind the true one by up to this.
+# File timestamps come from a coarse clock, which lags by up to this.
 _CLOCK_TICK_MS = 10
 
 
 class Download:
     def __init__(
-        self, client: Client, outages: Outages, job: Job, route: str, to: Path, *, force: bool
+        self, client: Client, retry: Retry, job: Job, route: str, to: Path, *, force: bool
     ) -> None:
         self._client = client
-        self._outages = outages
+        self._retry = retry
         self._job = job
         self._started = min((a.start_time for a in job.attempts if a.start_time), default=math.inf)
         self._route = route
@@ -37,7 +37,7 @@ class Download:
         self._force = force
 
     def run(self, paths: Sequence[str]) -> list[Path]:
-        """One file that cannot be copied does not cost the others."""
+        """A file that cannot be copied is reported at the end, after the others are copied."""
         files = (file for path in paths or [""] for file in self._client.files(self._job.id, path))
         listed = {_path_of(file): file for file in files}
         try:
@@ -70,7 +70,7 @@ class Download:
         if {"", ".", ".."} & set(path.split("/")) or "\0" in path:
             raise OSError("The path leads outside")
         copy = self._to / path
-        if self._came_with_the_job(file) and self._is_behind_a_link(path):
+        if self._is_from_working_dir(file) and self._is_behind_a_link(path):
             return False  # The upload has followed that link.
         self._make_directory(copy if file.type == "directory" else copy.parent)
         if file.type == "link":
@@ -87,7 +87,7 @@ class Download:
                 os.utime(draft, ns=((file.modified_time or 0) * 1_000_000,) * 2)
         return True
 
-    def _came_with_the_job(self, file: JobFile) -> bool:
+    def _is_from_working_dir(self, file: JobFile) -> bool:
         return file.type == "file" and (file.modified_time or 0) < self._started - _CLOCK_TICK_MS
 
     def _is_behind_a_link(self, path: str) -> bool:
@@ -96,7 +96,7 @@ class Download:
 
     def _is_newer(self, copy: Path, file: JobFile) -> bool:
         """A file of the `working_dir` is as old as the upload, whenever it was unpacked."""
-        theirs = self._job.start_time if self._came_with_the_job(file) else file.modified_time
+        theirs = self._job.start_time if self._is_from_working_dir(file) else file.modified_time
         return _is_plain_file(copy) and copy.stat().st_mtime_ns // 1_000_000 > (theirs or 0)
 
     def _make_directory(self, directory: Path) -> None:
@@ -110,7 +110,7 @@ class Download:
     def _fetch(self, path: str, output: BinaryIO) -> None:
         route, version = f"{self._route}/{self._client.quote(path)}", ""
         while True:
-            with self._outages.riding():
+            with self._retry.attempt():
                 have = output.tell()
                 headers = {"Range": f"bytes={have}-", "If-Range": version} if have else {}
                 with self._client.stream("GET", route, headers=headers) as reply:
@@ -118,7 +118,7 @@ class Download:
                     if "Content-Range" not in reply.headers:
                         output.truncate(output.seek(0))
                     for chunk in reply:
-                        self._outages.over()
+                        self._retry.reset()
                         output.write(chunk)
                 return
 
@@ -140,7 +140,7 @@ def _is_plain_file(path: Path) -> bool:
 
 
 def _mode_for(copy: Path, file: JobFile) -> int:
-    """A private file stays private."""
+    """Keep the permissions of the file that is replaced, so that a private one stays private."""
     readers = copy.stat().st_mode & 0o666 | 0o600 if _is_plain_file(copy) else 0o666
     return readers | (readers & 0o444) >> 2 if file.executable else readers
 

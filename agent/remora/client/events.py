@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from remora.client.outages import Outages
+from remora.client.retry import Retry
 from remora.model.errors import Unavailable
 from remora.model.snapshot_views import StreamEvent
 
@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from remora.client import Client
 
 
-def follow_events(client: "Client", outages: Outages, after: str | None) -> Iterator[StreamEvent]:
+def follow_events(client: "Client", retry: Retry, after: str | None) -> Iterator[StreamEvent]:
     while True:
         stream = client.stream("GET", "/remora/v1/events", query={"after": after}, endless=True)
-        with outages.riding(), stream as reply:
-            outages.over()
+        with retry.attempt(), stream as reply:
+            retry.reset()
             for event in _parse(reply):
                 after = event.id
                 yield event

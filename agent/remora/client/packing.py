@@ -34,7 +34,7 @@ def members(root: Path, excludes: Sequence[str], prefix: str = "") -> list[Membe
 def _walk(directory: Path, prefix: str, rules: _Rules, above: frozenset[Path]) -> Iterator[Member]:
     real = directory.resolve()
     if real in above:
-        return  # Links are followed, and this one leads back up.
+        return  # Links are followed, and this one makes a cycle.
     own = list(_rules_in(directory))
     # Ray tests a directory against its own rules too, as ".". At the top that would leave nothing.
     if above and any(each.exclude(".") for each in own):

@@ -42,7 +42,7 @@ class Reply:
 
     def __iter__(self) -> Iterator[bytes]:
         """Yield the body as it arrives. Raise `Unavailable` if it is cut short."""
-        with _explaining_failure(f"Lost the agent at {self._url}"):
+        with _translate_errors(f"Lost the agent at {self._url}"):
             while chunk := self._response.read1(_CHUNK_BYTES):
                 yield chunk
             if self._response.length:
@@ -77,14 +77,14 @@ class Transport:
         while True:
             token = {"Authorization": f"Bearer {self._token}"} if self._token else {}
             with contextlib.closing(self._connect(timeout)) as connection:
-                with _explaining_failure(f"Lost the agent at {self.url}"):
-                    # An agent that refuses a large body hangs up, and its reason is still there.
+                with _translate_errors(f"Lost the agent at {self.url}"):
+                    # An agent that refuses a large body disconnects, but its reply can be read.
                     with contextlib.suppress(BrokenPipeError, ConnectionResetError):
                         sent = {**token, **self._headers, **headers}
                         connection.request(method, self._parts.path + target, body, sent)
                     response = connection.getresponse()
                     succeeded = response.status < 300 or response.status == http.client.NOT_MODIFIED
-                    error = None if succeeded else _refusal(response, self.url)
+                    error = None if succeeded else _error_from(response, self.url)
                 with response:
                     if error is None:
                         self.has_answered = True
@@ -95,13 +95,13 @@ class Transport:
             self._token = None
 
     def _connect(self, timeout: float | None) -> http.client.HTTPConnection:
-        host, patience = self._parts.netloc, min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)
+        host, limit = self._parts.netloc, min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)
         connection = (
-            http.client.HTTPSConnection(host, timeout=patience, context=self._tls)
+            http.client.HTTPSConnection(host, timeout=limit, context=self._tls)
             if self._tls
-            else http.client.HTTPConnection(host, timeout=patience)
+            else http.client.HTTPConnection(host, timeout=limit)
         )
-        with _explaining_failure(f"No agent answers at {self.url}"):
+        with _translate_errors(f"No agent answers at {self.url}"):
             connection.connect()
         connection.sock.settimeout(timeout)
         # A follower only reads, and would otherwise never learn that the agent's machine is gone.
@@ -113,7 +113,7 @@ class Transport:
 
 
 @contextlib.contextmanager
-def _explaining_failure(what: str) -> Iterator[None]:
+def _translate_errors(what: str) -> Iterator[None]:
     try:
         yield
     except ssl.SSLCertVerificationError as error:
@@ -133,7 +133,7 @@ def _explaining_failure(what: str) -> Iterator[None]:
         raise Unavailable(f"{what}: the answer is not HTTP.") from None
 
 
-def _refusal(response: http.client.HTTPResponse, url: str) -> RemoraError:
+def _error_from(response: http.client.HTTPResponse, url: str) -> RemoraError:
     code = response.headers.get("X-Remora-Error")
     text = response.read(16 * 1024).decode(errors="replace").strip()
     if code is None:
@@ -141,7 +141,7 @@ def _refusal(response: http.client.HTTPResponse, url: str) -> RemoraError:
     elif code in ("no_token", "wrong_token"):
         text = f"{text} {_TOKEN_ADVICE}"
     kind = _BY_CODE.get(code or "") or _BY_STATUS.get(response.status, RemoraError)
-    # Past the constructor, because that of DuplicateId would write a message of its own.
+    # Skip __init__, because DuplicateId's would compose its own message.
     error = kind.__new__(kind, text)
     error.status, error.code = response.status, code or kind.code
     pause = response.headers.get("Retry-After", "")

@@ -56,7 +56,7 @@ def _with_requirements(installer: str, runtime_env: Mapping[str, Any]) -> dict[s
         lines = read_requirements(path, f"the {installer} requirements file")
         if isinstance(root, str | Path) and any(map(_INCLUDE.match, lines)):
             top, file = Path(os.path.expanduser(root)).resolve(), path.resolve()
-            # What a file includes is beside that file, which its lines alone would not tell.
+            # Includes are relative to the file, so send its path and not its lines.
             if top in file.parent.parents:
                 lines = [shlex.join(["-r", str(file.relative_to(top))])]
         settings["packages"] = lines

@@ -21,7 +21,7 @@ from remora.host.storage.state_dir import state_dir_path
 _NEED_THE_CONFIG = ("port", "state", "token", "store", "ray")
 
 
-async def examine(load_config: Callable[[], Config]) -> dict[str, Finding]:
+async def run_checks(load_config: Callable[[], Config]) -> dict[str, Finding]:
     try:
         config = load_config()
         registry = Registry(config, list(own_routes))

@@ -21,22 +21,22 @@ def check_port(settings: AgentSettings, running: RunningAgent | None) -> Finding
     except StartupError as error:
         port = split_address(settings.listen)[1]
         if running and running.address and running.address[1] == port:
-            return _check_answer(running, join_address(*running.address))
+            return _check_responds(running, join_address(*running.address))
         cause = str(error).partition(";")[0]
-        if holder := _holder(port):
+        if holder := _port_owner(port):
             return problem(f"{cause}, by {holder}.", "Stop that, or set `listen` to another port.")
         return problem(f"{cause}.", "Set `listen` to a free port on an address of this machine.")
     if not (running and running.address):
         return ok(f"{settings.listen} is free.")
     if split_address(settings.listen)[1] == 0:
-        return _check_answer(running, join_address(*running.address))
+        return _check_responds(running, join_address(*running.address))
     return warning(
         f"{settings.listen} is free, and the running agent is on {join_address(*running.address)}.",
         "If `listen` was changed, restart the agent; its jobs carry on.",
     )
 
 
-def _check_answer(running: RunningAgent, address: str) -> Finding:
+def _check_responds(running: RunningAgent, address: str) -> Finding:
     if running.answers:
         return ok(f"The running agent (process {running.pid}) answers on {address}.")
     return problem(
@@ -45,7 +45,7 @@ def _check_answer(running: RunningAgent, address: str) -> Finding:
     )
 
 
-def _holder(port: int) -> str | None:
+def _port_owner(port: int) -> str | None:
     with contextlib.suppress(psutil.Error):
         for socket in psutil.net_connections("tcp"):
             listens = socket.status == psutil.CONN_LISTEN and socket.laddr

@@ -43,12 +43,12 @@ def check_ray_python(settings: AgentSettings, cluster: ClusterFacts | None) -> F
         return ok(f"{python} has no Ray, which only jobs that import it need.")
     if cluster and cluster.ray_version != version:
         return problem(f"{python} has Ray {version}, the cluster {cluster.ray_version}.", _CHOOSE)
-    found = f"{python} has Ray {version}. {_own_pip(lacking)}"
+    found = f"{python} has Ray {version}. {_pip_note(lacking)}"
     return (cluster and _node_fault(cluster)) or ok(found)
 
 
-def _own_pip(lacking: list[str]) -> str:
-    """Not a fault: a job's `pip` is the agent's work, and many clusters use no other."""
+def _pip_note(lacking: list[str]) -> str:
+    """Only a note: the agent installs a job's `pip` itself, and many clusters need no more."""
     subject = "A driver's or a task's own `pip`"
     if lacking:
         return f"{subject} needs {' and '.join(lacking)} installed beside it; a job's does not."

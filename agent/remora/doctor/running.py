@@ -38,7 +38,7 @@ async def find_running_agent(settings: AgentSettings, state_dir: Path) -> Runnin
 
 
 def _lock_holder(lock: Path) -> int | None:
-    """Look the lock up and do not try it, which could turn away an agent that is starting."""
+    """Read /proc/locks, because taking the lock could make a starting agent fail."""
     try:
         pid, inode = int(lock.read_text()), lock.stat().st_ino
         locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
@@ -51,7 +51,7 @@ def _lock_holder(lock: Path) -> int | None:
 def _listening_address(pid: int) -> tuple[str, int] | None:
     with contextlib.suppress(psutil.Error):
         sockets = psutil.Process(pid).net_connections("tcp")
-        # The agent binds before any plugin can.
+        # The agent binds before any plugin can, so its socket has the lowest descriptor.
         for socket in sorted(sockets, key=lambda socket: socket.fd):
             if socket.status == psutil.CONN_LISTEN and socket.laddr:
                 return socket.laddr.ip, socket.laddr.port
@@ -70,7 +70,7 @@ async def _ask_status(
     url = f"{scheme}://{join_address(_LOOPBACK_FOR.get(host, host), port)}/remora/v1/status"
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS)) as session,
-        # No certificate is needed to tell whose socket this is: the kernel has said so.
+        # The certificate is not checked, because we know that this is the agent's socket.
         session.get(url, headers=headers, ssl=False) as response,
     ):
         agent.answers = True

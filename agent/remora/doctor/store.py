@@ -33,14 +33,14 @@ async def check_store(config: Config) -> tuple[Finding, ClusterFacts | None]:
     async with contextlib.AsyncExitStack() as stack:
         try:
             host = Host(
-                _stand_in(config, stack.enter_context(tempfile.TemporaryDirectory())), stack
+                _scratch_config(config, stack.enter_context(tempfile.TemporaryDirectory())), stack
             )
         except (OSError, StartupError) as error:
             return skipped(f"It needs a temporary directory and a loopback port: {error}"), None
         try:
             await host.open_store()
             await host.store.ping()
-            cluster = await _ask_ray(host)
+            cluster = await _read_cluster(host)
         except StartupError as refusal:
             return problem(refusal, "Give this node the store's own token or password."), None
         except api.Unavailable as error:
@@ -52,10 +52,10 @@ async def check_store(config: Config) -> tuple[Finding, ClusterFacts | None]:
     return ok(f"The {host.store.kind} store at {host.store.address} answers."), cluster
 
 
-def _stand_in(config: Config, scratch: str) -> Config:
-    """Return the config of a host that keeps clear of the agent's port, state and token."""
-    stand_in = copy.copy(config)
-    stand_in.agent = msgspec.structs.replace(
+def _scratch_config(config: Config, scratch: str) -> Config:
+    """Return the config of a host that does not touch the agent's port, state or token."""
+    copied = copy.copy(config)
+    copied.agent = msgspec.structs.replace(
         config.agent,
         state_dir=scratch,
         listen="127.0.0.1:0",
@@ -68,10 +68,10 @@ def _stand_in(config: Config, scratch: str) -> Config:
         tls_ca=None,
         store_timeout=max(config.agent.store_timeout, _ANSWER_SECONDS),
     )
-    return stand_in
+    return copied
 
 
-async def _ask_ray(host: Host) -> ClusterFacts | None:
+async def _read_cluster(host: Host) -> ClusterFacts | None:
     clusters = next(iter(host.views.values())).find(api.RayClusters)
     if not (clusters and clusters.home):
         return None

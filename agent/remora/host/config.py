@@ -57,7 +57,7 @@ class Config:
         return self._load(plugin, type)
 
     def reject_unknown(self, plugins: Collection[str]) -> None:
-        """Raise for what no section has claimed. Call this after every section was read."""
+        """Raise for unknown keys and variables. Call this after every section was read."""
         known = {*AgentSettings.__struct_fields__, *plugins}
         for key in self._file.keys() - known:
             kind = "section" if isinstance(self._file[key], dict) else "key"

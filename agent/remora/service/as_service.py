@@ -22,7 +22,7 @@ def installed_service() -> Layout | None:
 
 
 def run_as_service(layout: Layout, arguments: Sequence[str]) -> int:
-    """Leave it to systemd, which alone knows the drop-ins and reads the environment file right."""
+    """Use systemd-run, because only systemd applies drop-ins and the environment file exactly."""
     own_command = [*own_program(), *arguments, "--config", str(layout.config)]
     if layout.per_user and not _has_user_bus():
         print("With no user D-Bus, this shell's variables stand in for its own.", file=sys.stderr)

@@ -15,15 +15,15 @@ from remora.tokens import checked_token, default_token_path, find_token, read_to
 
 
 class Installer:
-    def __init__(self, layout: Layout, tell: Callable[[str], None]) -> None:
+    def __init__(self, layout: Layout, echo: Callable[[str], None]) -> None:
         self._layout = layout
-        self._tell = tell
+        self._echo = echo
 
     def write_files(self, settings: Mapping[str, str | bool], run_as: str | None) -> None:
-        """Whatever can be refused is refused before the first file is written."""
+        """All checks run before the first file is written."""
         layout, settings = self._layout, dict(settings)
         if layout.per_user:
-            token = self._users_token(settings)
+            token = self._user_token(settings)
             if token:
                 settings["token_file"] = str(layout.token)
             # The service will not have this shell's PATH, where `remora agent` would look.
@@ -31,7 +31,7 @@ class Installer:
                 settings.setdefault("ray_python", os.path.abspath(python))
         else:
             self._prepare_user(run_as)
-            token = self._systems_token(settings, run_as)
+            token = self._system_token(settings, run_as)
 
         if settings or not layout.config.exists():
             self._write(layout.config, config_file.with_settings(layout.config, settings))
@@ -44,7 +44,7 @@ class Installer:
         if not has_content(PACKAGED_UNIT, text.encode()):
             self._write(layout.unit, text, secret=False)
         elif layout.unit.exists():
-            self._tell(f"{layout.unit} hides the package's unit, and is left as it is.")
+            self._echo(f"{layout.unit} hides the package's unit, and is left as it is.")
 
     def start(self) -> None:
         layout = self._layout
@@ -59,7 +59,7 @@ class Installer:
                 "say why."
             ) from None
         status = layout.systemctl("show", "--property=StatusText", "--value", "remora.service")
-        self._tell(f"The service is running. {status}")
+        self._echo(f"The service is running. {status}")
 
     def _prepare_user(self, run_as: str | None) -> None:
         if os.geteuid() != 0:
@@ -67,7 +67,7 @@ class Installer:
         if run_as:
             accounts.require_user(run_as)
         if accounts.create_account():
-            self._tell(f"Created the user {ACCOUNT}.")
+            self._echo(f"Created the user {ACCOUNT}.")
         # After an earlier `--run-as` or `systemctl edit`, the operator has chosen the user.
         user = run_as or (None if self._layout.user_drop_in.parent.exists() else ACCOUNT)
         program = own_program()
@@ -77,8 +77,8 @@ class Installer:
                 "every user can read them, such as in /opt, or use --user."
             )
 
-    def _systems_token(self, settings: Mapping[str, object], run_as: str | None) -> str | None:
-        """Return the token to write. Only one that was pointed at replaces the service's own."""
+    def _system_token(self, settings: Mapping[str, object], run_as: str | None) -> str | None:
+        """Return the token to write. An existing one is replaced only by one given explicitly."""
         if os.environ.get("RAY_AUTH_TOKEN") or os.environ.get("RAY_AUTH_TOKEN_PATH"):
             return find_token()
         if run_as:
@@ -87,14 +87,14 @@ class Installer:
                 return checked_token(text.strip(), f"the token file {path}")
         if self._layout.token.exists():
             if "gcs_address" in settings:
-                self._tell(f"Keeping {self._layout.token}; it must be the same on all nodes.")
+                self._echo(f"Keeping {self._layout.token}; it must be the same on all nodes.")
             return None
         token = find_token()
         if not token:
             _refuse_to_join_without_token(settings, self._layout.token)
         return token or secrets.token_hex(32)
 
-    def _users_token(self, settings: Mapping[str, object]) -> str | None:
+    def _user_token(self, settings: Mapping[str, object]) -> str | None:
         """Return this shell's token, if the service would not find it where Ray keeps it."""
         token, usual = find_token(), default_token_path()
         if not token and not self._layout.token.exists():
@@ -117,7 +117,7 @@ class Installer:
             write_atomically(path, text.encode(), 0o640, group=accounts.group_id())
         else:
             write_atomically(path, text.encode(), 0o600 if secret else 0o644)
-        self._tell(f"Wrote {path}.")
+        self._echo(f"Wrote {path}.")
 
 
 def _refuse_to_join_without_token(settings: Mapping[str, object], path: Path) -> None:

@@ -59,7 +59,7 @@ class Layout:
 
 
 def own_program() -> list[str]:
-    """Spell this program so that it runs without our PATH or working directory."""
+    """Return a command for this program that needs neither our PATH nor our working directory."""
     script = Path(os.path.abspath(sys.argv[0]))
     if script.name != "remora":
         return [sys.executable, "-P", "-m", "remora"]
@@ -67,7 +67,7 @@ def own_program() -> list[str]:
 
 
 def run(*command: str) -> str:
-    """Return what a command prints, or raise with its own words for why it failed."""
+    """Return what a command prints, or raise with the first line of its error output."""
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     except OSError as error:

@@ -45,13 +45,13 @@ def files(client: Client, id: str, path: str, as_json: bool) -> None:
 @pass_client
 def download(client: Client, id: str, paths: tuple[str, ...], to: Path, force: bool) -> None:
     """Copy a job's files, or only those at each PATH, replacing older ones of the same name."""
-    download_and_tell(client, id, paths, to, force=force)
+    download_and_report(client, id, paths, to, force=force)
 
 
-def download_and_tell(
+def download_and_report(
     client: Client, id: str, paths: tuple[str, ...], to: Path, *, force: bool = False
 ) -> None:
-    # Leaving by an exception removes the file that is half done.
+    # Exit by an exception, so that a partly downloaded file is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     copies = [copy for copy in client.download(id, *paths, to=to, force=force) if not copy.is_dir()]
     size = format_size(sum(copy.lstat().st_size for copy in copies))

@@ -40,7 +40,7 @@ def _json_lines(pieces: Iterable[str]) -> Iterable[bytes]:
 
 
 def _one_object(pieces: Iterable[str]) -> Iterable[bytes]:
-    # Held back until the agent has answered, so that an error leaves no half of an object.
+    # Held back until the agent has answered, so that an error prints no partial JSON.
     opening = b'{"logs":"'
     for piece in pieces:
         yield opening + msgspec.json.encode(piece)[1:-1]

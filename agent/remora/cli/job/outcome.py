@@ -6,7 +6,7 @@ import click
 
 from remora.api import Job, JobStatus, print_json, print_notice
 
-EXIT_TIMED_OUT = 124  # As timeout(1) has it.
+EXIT_TIMED_OUT = 124  # The same as timeout(1).
 EXIT_INTERRUPTED = 128 + signal.SIGINT
 EXIT_STOPPED = 128 + signal.SIGTERM
 
@@ -32,7 +32,7 @@ def report(job: Job, *, as_json: bool = False, log_shown: bool = False) -> None:
     else:
         endings = {JobStatus.SUCCEEDED: "succeeded", JobStatus.STOPPED: "was stopped"}
         ending = endings.get(job.status, f"is still {job.status}")
-        # A further line tells of output that was lost.
+        # The message has a second line if output was lost.
         caveat = job.message.partition("\n")[2] if job.status.final else ""
         print_notice(f"Job {job.id!r} {ending}. {caveat}".rstrip())
 

@@ -21,7 +21,7 @@ from remora.api import (
     print_json,
     print_notice,
 )
-from remora.cli.job.files import DIRECTORY, download_and_tell
+from remora.cli.job.files import DIRECTORY, download_and_report
 from remora.cli.job.logs import write_out
 from remora.cli.job.outcome import EXIT_INTERRUPTED, exit_code, report
 from remora.client.files import read_mapping
@@ -42,14 +42,14 @@ def _json_flag(name: str, shape: Any, help: str) -> Callable[[Any], Any]:
     return click.option(name, type=parse, metavar="JSON", help=help)
 
 
-def _amount(text: str) -> float:
+def _parse_amount(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 <= float(text) < float("inf"):
             return float(text)
     raise click.BadParameter(f"{text!r} is not a number from 0 up.")
 
 
-def _bytes(text: str) -> int:
+def _parse_size(text: str) -> int:
     return int(Size.parse(text))
 
 
@@ -66,9 +66,9 @@ def _bytes(text: str) -> int:
 )
 @_json_flag("--runtime-env-json", dict[str, Any], "The runtime environment itself.")
 @_json_flag("--metadata-json", dict[str, str], "Keys and values to keep with the job.")
-@click.option("--entrypoint-num-cpus", type=_amount, metavar="N", help="CPUs to reserve.")
-@click.option("--entrypoint-num-gpus", type=_amount, metavar="N", help="GPUs to reserve.")
-@click.option("--entrypoint-memory", type=_bytes, metavar="SIZE", help="Memory to reserve.")
+@click.option("--entrypoint-num-cpus", type=_parse_amount, metavar="N", help="CPUs to reserve.")
+@click.option("--entrypoint-num-gpus", type=_parse_amount, metavar="N", help="GPUs to reserve.")
+@click.option("--entrypoint-memory", type=_parse_size, metavar="SIZE", help="Memory to reserve.")
 @_json_flag("--entrypoint-resources", dict[str, float], "Custom resources to reserve.")
 @_json_flag("--entrypoint-label-selector", dict[str, str], "Labels that the node must have.")
 @click.option("--priority", type=int, metavar="N", help="Higher leaves the queue first [0].")
@@ -135,10 +135,10 @@ def submit(
     if no_wait:
         print_json({"submission_id": id}) if as_json else click.echo(id)
         return
-    job = _see_through(client, id, show_log=not as_json)
+    job = _follow_to_end(client, id, show_log=not as_json)
     report(job, as_json=as_json, log_shown=True)
     if download:
-        download_and_tell(client, id, (), download)
+        download_and_report(client, id, (), download)
     if delete_here:
         client.delete(id)
     sys.exit(exit_code(job))
@@ -146,18 +146,18 @@ def submit(
 
 def _as_metadata(policies: dict[str, float | None]) -> dict[str, str]:
     return {
-        f"remora/{name.replace('_', '-')}": _spelled(value)
+        f"remora/{name.replace('_', '-')}": _format_number(value)
         for name, value in policies.items()
         if value is not None
     }
 
 
-def _spelled(number: float) -> str:
+def _format_number(number: float) -> str:
     """Write a number with no exponent and no needless zeros."""
     return str(number) if isinstance(number, int) else f"{number:f}".rstrip("0").rstrip(".")
 
 
-def _see_through(client: Client, id: str, *, show_log: bool) -> Job:
+def _follow_to_end(client: Client, id: str, *, show_log: bool) -> Job:
     try:
         print_notice(f"Job {id!r} is submitted.")
         if show_log:

@@ -19,7 +19,7 @@ _NOT_INHERITED = {
     # Each job has its own.
     *("RAY_ADDRESS", "RAY_JOB_CONFIG_JSON_ENV_VAR", "PWD", "OLDPWD"),
 }
-_RAYS_FILES = (
+_RAY_PATH_VARIABLES = (
     "RAY_AUTH_TOKEN_PATH",
     *("RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY", "RAY_TLS_CA_CERT"),
 )
@@ -46,7 +46,7 @@ def child_environment(
         for name, value in os.environ.items()
         if name not in _NOT_INHERITED and not name.startswith(PREFIX)
     }
-    for name in filter(env.get, _RAYS_FILES):  # A child starts in another directory.
+    for name in filter(env.get, _RAY_PATH_VARIABLES):  # A child starts in another directory.
         env[name] = str(Path(os.path.expanduser(env[name])).absolute())
     launchers = _python_launchers(state_dir / "bin", ray_python)
     if ray_python.parent in _SYSTEM_DIRECTORIES:
@@ -57,7 +57,7 @@ def child_environment(
         first = [launchers, ray_python.parent]
     env["PATH"] = os.pathsep.join([*map(str, first), env.get("PATH", os.defpath)])
     if token and own_token_file(settings):
-        # A copy, because systemd takes a credential away during a restart that jobs live through.
+        # A copy, because systemd removes a credential during a restart, while jobs keep running.
         write_atomically(state_dir / "token", token.encode())
         env["RAY_AUTH_TOKEN_PATH"] = str(state_dir / "token")
         env.pop("RAY_AUTH_TOKEN", None)

@@ -1,4 +1,4 @@
-"""Trying again while an agent restarts."""
+"""Retrying while an agent restarts."""
 
 import contextlib
 import time
@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from remora.client.transport import Transport
 from remora.model.errors import Unavailable
 
-# Most restarts are over within this, and are not worth a word.
+# Most restarts take less than this, and are not reported.
 _QUIET_SECONDS = 2
 _LONGEST_PAUSE_SECONDS = 1
 
 
-class Outages:
-    """Wrap each try in `riding`, and call `over` whenever the agent has answered.
+class Retry:
+    """Wrap each try in `attempt`, and call `reset` whenever the agent has answered.
 
     An agent that has never answered is more likely a wrong address, which is reported at once.
     """
@@ -28,18 +28,18 @@ class Outages:
         self._since: float | None = None
         self._announced = False
 
-    def over(self) -> None:
+    def reset(self) -> None:
         if self._announced:
             self._notify("The agent is back.")
         self._since, self._announced = None, False
 
     @property
-    def current(self) -> bool:
+    def failing(self) -> bool:
         """Whether the latest try went unanswered."""
         return self._since is not None
 
     @contextlib.contextmanager
-    def riding(self, worth_it: bool = True) -> Iterator[None]:
+    def attempt(self, enabled: bool = True) -> Iterator[None]:
         try:
             yield
         except Unavailable as error:
@@ -47,7 +47,7 @@ class Outages:
             self._since = self._since or now
             lasted = now - self._since
             out_of_time = lasted >= self._patience or now >= self._give_up
-            if out_of_time or not (worth_it and self._transport.has_answered):
+            if out_of_time or not (enabled and self._transport.has_answered):
                 raise
             if lasted >= _QUIET_SECONDS and not self._announced:
                 self._notify(f"{error} Trying again for up to {self._patience:g} s.")
