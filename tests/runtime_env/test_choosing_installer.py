@@ -133,7 +133,7 @@ def test_uv_is_given_the_content_of_included_files(translate):
 def test_a_package_for_another_python_is_noticed(tmp_path, wanted, is_admitted):
     installed_by_uv(tmp_path, "tool", f"Requires-Python: {wanted}")
 
-    assert (uv_result.disagreement(tmp_path, (3, 11, 2)) is None) == is_admitted
+    assert (uv_result.difference_from_pip(tmp_path, (3, 11, 2)) is None) == is_admitted
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_what_pip_might_install_otherwise_is_noticed(tmp_path, metadata, record,
     installed_by_uv(tmp_path, "gui", record="cv/__init__.py,sha256=a,1")
     installed_by_uv(tmp_path, "fork", metadata, record)
 
-    found = uv_result.disagreement(tmp_path, (3, 11, 2))
+    found = uv_result.difference_from_pip(tmp_path, (3, 11, 2))
 
     assert reason in found if reason else found is None
 

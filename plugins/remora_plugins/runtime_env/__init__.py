@@ -25,19 +25,19 @@ from remora_plugins.runtime_env import records, schemes
 from remora_plugins.runtime_env.builds import Builds
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import Commands, release
-from remora_plugins.runtime_env.declared import Declarations, call_accept
 from remora_plugins.runtime_env.fields import (
     code,
     conda,
     dependencies,
     executable,
-    passed_on,
+    passthrough,
     variables,
 )
+from remora_plugins.runtime_env.packages import PackageService
 from remora_plugins.runtime_env.preparation import Preparation
 from remora_plugins.runtime_env.python.interpreter import Interpreter
+from remora_plugins.runtime_env.registry import Registry, call_accept
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
-from remora_plugins.runtime_env.sources import Sources
 from remora_plugins.runtime_env.uploads import Uploads
 from remora_plugins.runtime_env.worker_start import for_workers
 from remora_plugins.runtime_env.workers import Workers
@@ -55,10 +55,11 @@ def journal_migrations() -> Sequence[str]:
     return records.MIGRATIONS
 
 
-@hookimpl
-def routes() -> Iterable[Route]:
+# Not named `routes`, because importing the module of that name would replace the function.
+@hookimpl(specname="routes")
+def http_routes() -> Iterable[Route]:
     # Imported here, because the CLI loads this plugin too, and does without aiohttp.
-    from remora_plugins.runtime_env.endpoints import table
+    from remora_plugins.runtime_env.routes import table
 
     return table
 
@@ -72,7 +73,7 @@ def cli_commands() -> Iterable[click.Command]:
 
 @hookimpl
 def runtime_env_fields() -> Iterable[RuntimeEnvField]:
-    modules = (variables, code, dependencies, conda, executable, passed_on)
+    modules = (variables, code, dependencies, conda, executable, passthrough)
     return [field for module in modules for field in module.FIELDS]
 
 
@@ -92,19 +93,22 @@ def snapshot_sections() -> Iterable[Section]:
 @hookimpl
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
     cache, commands = Cache(agent), Commands(agent)
-    declared, uploads, workers = Declarations(agent), Uploads(agent, cache), Workers(agent)
-    sources, builds = Sources(agent, cache, uploads, declared), Builds(agent, cache, commands)
-    for part in (cache, commands, declared, uploads, workers, sources, builds, Interpreter(agent)):
+    registry, uploads, workers = Registry(agent), Uploads(agent, cache), Workers(agent)
+    service, builds = (
+        PackageService(agent, cache, uploads, registry),
+        Builds(agent, cache, commands),
+    )
+    for part in (cache, commands, registry, uploads, workers, service, builds, Interpreter(agent)):
         agent.provide(type(part), part)
-    packages: Packages = sources
+    packages: Packages = service
     agent.provide(Packages, packages)
 
     for owner in {hold.owner for hold in agent.holds.held(plugin=agent.plugin)}:
-        if owner.startswith(("helper-", "build-")) or workers.has_lost(owner):
+        if owner.startswith(("helper-", "build-")) or workers.lock_file_is_lost(owner):
             agent.spawn(release(agent, owner))
-    agent.supervise(uploads.keep_leased)
-    agent.supervise(lambda: cache.keep_tidy(workers.release_ended))
-    agent.supervise(cache.keep_synced)
+    agent.supervise(uploads.renewal_loop)
+    agent.supervise(lambda: cache.eviction_loop(workers.release_ended))
+    agent.supervise(cache.sync_loop)
     with contextlib.closing(commands), contextlib.closing(await workers.listen()):
         yield
 
@@ -113,7 +117,7 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
 @time_limit(None)
 async def accept_job(agent: Agent, job: Job) -> Sequence[Hold]:
     holds: list[Hold] = []
-    for field, value in agent.require(Declarations).fields(job.runtime_env or {}):
+    for field, value in agent.require(Registry).fields(job.runtime_env or {}):
         if field.item.accept:
             holds += await call_accept(field, value, job)
     return holds
@@ -132,7 +136,7 @@ async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None
         directory=launch.directory,
         env=launch.env,
         for_workers=launch.worker_runtime_env,
-        tell=lambda text: _append(launch.log, text),
+        output=lambda text: _append(launch.log, text),
         resumed=launch.resumed,
     )
     if job.runtime_env:
@@ -143,7 +147,7 @@ async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None
 
 @hookimpl
 async def release_hold(agent: Agent, hold: Hold) -> None:
-    """A package needs nothing: without its hold it is not renewed, and its lease runs out."""
+    """A package's hold needs no action: its lease is no longer renewed, and expires."""
     if hold.kind == "helper":
         await agent.require(Commands).end(hold.owner)
     elif hold.kind == "cache":

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from remora.api import Agent, Step
 from remora_plugins.runtime_env.cache import Cache
-from remora_plugins.runtime_env.commands import Commands, Workplace, holding
+from remora_plugins.runtime_env.commands import BuildStep, Commands, holding
 
 Fill = Callable[[Step], Awaitable[None]]
 Listener = Callable[[str], None]
@@ -23,10 +23,10 @@ class _Build:
 
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
-        self.said: collections.deque[str] = collections.deque(maxlen=_REPLAYED_PIECES)
+        self.recent_output: collections.deque[str] = collections.deque(maxlen=_REPLAYED_PIECES)
 
-    def tell(self, text: str) -> None:
-        self.said.append(text)
+    def broadcast(self, text: str) -> None:
+        self.recent_output.append(text)
         for listener in self.listeners:
             listener(text)
 
@@ -46,8 +46,8 @@ class Builds:
             if found:
                 return found
             build = self._running[key] = _Build()
-            build.task = asyncio.create_task(self._build(key, label, fill, owner, build.tell))
-        for text in build.said:
+            build.task = asyncio.create_task(self._build(key, label, fill, owner, build.broadcast))
+        for text in build.recent_output:
             listener(text)
         build.listeners.append(listener)
         try:
@@ -59,13 +59,15 @@ class Builds:
                 build.task.cancel()
                 await asyncio.gather(build.task, return_exceptions=True)
 
-    async def _build(self, key: str, label: str, fill: Fill, first: str, tell: Listener) -> Path:
-        # The job that began this may be stopped while others wait, so its inputs are held anew.
+    async def _build(
+        self, key: str, label: str, fill: Fill, starter: str, output: Listener
+    ) -> Path:
+        # The job that began this may be stopped while others wait, so the build holds its inputs.
         owner = f"build-{uuid.uuid4().hex}"
-        held = self._agent.holds.held(plugin=self._agent.plugin, owner=first)
+        held = self._agent.holds.held(plugin=self._agent.plugin, owner=starter)
         inputs = [replace(hold, owner=owner) for hold in held if hold.kind == "cache"]
         async with holding(self._agent, owner, inputs):
             async with self._cache.draft() as directory:
-                await fill(Workplace(self._commands, directory, tell))
+                await fill(BuildStep(self._commands, directory, output))
                 await self._cache.commit(key, directory, label)
             return self._cache.find(key) or directory

@@ -1,4 +1,4 @@
-"""Directories that are kept by content: which exist, which are in use, and which go next."""
+"""A content-addressed cache of directories, which evicts the least recently used."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ UPLOAD = "upload"
 
 _ARCHIVE = "archive"
 _OUR_NAMES = re.compile(r"(removed-)?[0-9a-f]{16}")
-_ARRIVAL_SECONDS = 120
+_PIN_SECONDS = 120
 # By then the kernel has written a new entry out by itself, so a sync costs next to nothing.
 _SYNC_AFTER_SECONDS = 60
 
@@ -34,7 +34,7 @@ class _Entry:
 
 
 class Cache:
-    """A key is `KIND-DIGEST`. Each build has a directory of its own, so none meets a removal."""
+    """A key is `KIND-DIGEST`. Each build gets a new directory, so it never races with a removal."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
@@ -42,7 +42,7 @@ class Cache:
         self._root = agent.state_dir / "cache"
         self._root.mkdir(exist_ok=True)
         self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        self._arriving: dict[tuple[str, str], float] = {}
+        self._pins: dict[tuple[str, str], float] = {}
         self._changed = asyncio.Event()
         self._unsynced = asyncio.Event()
         # A power cut may have left holes in an entry that was not yet synced.
@@ -78,18 +78,18 @@ class Cache:
         await self._agent.holds.take([self._hold(key, owner)], self._touch(key))
         return self.find(key)
 
-    def promise(self, key: str, uid: str) -> Hold:
+    def pin(self, key: str, uid: str) -> Hold:
         """Keep an entry for a job that is being accepted, until the returned hold takes over."""
-        self._forget_arrivals()
-        self._arriving[key, uid] = time.monotonic() + _ARRIVAL_SECONDS
+        self._expire_pins()
+        self._pins[key, uid] = time.monotonic() + _PIN_SECONDS
         return self._hold(key, uid)
 
-    def expects_jobs(self) -> bool:
-        self._forget_arrivals()
-        return bool(self._arriving)
+    def has_pins(self) -> bool:
+        self._expire_pins()
+        return bool(self._pins)
 
     async def released(self, key: str) -> None:
-        # The time of use only orders removals, which a full disk needs more than ever.
+        # Go on if the disk is full: the time of use only orders eviction, which must still run.
         with contextlib.suppress(Unavailable):
             await self._agent.journal.write(self._touch(key))
         self._changed.set()
@@ -147,9 +147,9 @@ class Cache:
         return key
 
     def listing(self) -> CacheListing:
-        self._forget_arrivals()
+        self._expire_pins()
         held = self._agent.holds.held(plugin=self._agent.plugin)
-        in_use = {hold.key for hold in held} | {key for key, _ in self._arriving}
+        in_use = {hold.key for hold in held} | {key for key, _ in self._pins}
         entries = [
             CacheEntry(
                 key=key,
@@ -172,15 +172,17 @@ class Cache:
         listing = self.listing()
         size, removed = listing.size_bytes, []
         for entry in listing.entries:
-            if not entry.in_use and (size > keep_bytes or not keep_bytes or self._is_over(entry)):
+            if not entry.in_use and (
+                size > keep_bytes or not keep_bytes or self._is_expired(entry)
+            ):
                 size -= entry.size_bytes
                 removed.append(entry)
-        # No await comes between the look at the holds and this, so no job can slip in.
+        # There is no await since the holds were read, so no job can have taken an entry.
         gone = [self._entries.pop(entry.key).directory for entry in removed]
         await asyncio.shield(asyncio.gather(*(self._remove(directory) for directory in gone)))
         return Pruned(removed=removed, freed_bytes=listing.size_bytes - size)
 
-    async def keep_tidy(self, release_ended_workers: Callable[[], Awaitable[None]]) -> None:
+    async def eviction_loop(self, release_ended_workers: Callable[[], Awaitable[None]]) -> None:
         while self._leftovers:
             await self._remove(self._leftovers.pop())
         while True:
@@ -191,9 +193,9 @@ class Cache:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._settings.lease_seconds / 2 if waiting else None):
                     await self._changed.wait()
-            await asyncio.sleep(0.2)  # A burst of jobs costs one round.
+            await asyncio.sleep(0.2)  # Debounce a burst of jobs.
 
-    async def keep_synced(self) -> None:
+    async def sync_loop(self) -> None:
         while await self._unsynced.wait():
             await asyncio.sleep(_SYNC_AFTER_SECONDS)
             self._unsynced.clear()
@@ -202,15 +204,15 @@ class Cache:
             sql = "UPDATE cache_entries SET unsynced_in_boot = NULL WHERE directory = ?"
             await self._agent.journal.write(*((sql, [name]) for name in names))
 
-    def _is_over(self, entry: CacheEntry) -> bool:
+    def _is_expired(self, entry: CacheEntry) -> bool:
         idle_seconds = (now_ms() - entry.last_used) / 1000
         return entry.kind == UPLOAD and idle_seconds > self._settings.lease_seconds
 
     async def _remove(self, directory: Path) -> None:
         # A rename needs no room on the disk, and leaves no row that points to half an entry.
         with contextlib.suppress(FileNotFoundError):
-            doomed = directory.rename(self._root / f"removed-{uuid.uuid4().hex[:16]}")
-            await remove_tree(self._agent, doomed)
+            renamed = directory.rename(self._root / f"removed-{uuid.uuid4().hex[:16]}")
+            await remove_tree(self._agent, renamed)
         its_key = "SELECT key FROM cache_entries WHERE directory = ?"
         await self._agent.journal.write(
             (f"DELETE FROM cache_sources WHERE key IN ({its_key})", [directory.name]),
@@ -225,10 +227,10 @@ class Cache:
             entry.last_used = now_ms()
         return "UPDATE cache_entries SET last_used = ? WHERE key = ?", (now_ms(), key)
 
-    def _forget_arrivals(self) -> None:
+    def _expire_pins(self) -> None:
         jobs = self._agent.find(Jobs)
-        self._arriving = {
+        self._pins = {
             (key, uid): until
-            for (key, uid), until in self._arriving.items()
+            for (key, uid), until in self._pins.items()
             if until > time.monotonic() and not (jobs and jobs.by_uid(uid))
         }

@@ -13,15 +13,17 @@ from remora.api import Agent, Hold, JobFailure, Tree, TreeSpec, Unavailable, red
 
 PROGRAMS = Path(__file__).with_name("programs")
 
-# A tree outlives the agent, and a helper must not. Reading the lifeline ends when its only
-# writer, the agent, dies; the shell then goes, and its shim ends the rest.
-_TETHER = '(read -r _ <"$0"; kill $$) & "$@"; code=$?; kill $!; wait $! 2>/dev/null; exit $code'
+# A tree outlives the agent, and a helper must not. The agent is the only writer of the lifeline
+# FIFO, so the read returns when it dies. The shell then exits, and its shim kills the rest.
+_EXIT_WITH_AGENT = (
+    '(read -r _ <"$0"; kill $$) & "$@"; code=$?; kill $!; wait $! 2>/dev/null; exit $code'
+)
 _KEPT_CHARACTERS = 64 * 1024
 _TAIL_LINES = 15
 _TAIL_CHARACTERS = 4000
 
 
-def own_program(name: str) -> tuple[str, ...]:
+def program_command(name: str) -> tuple[str, ...]:
     """The command for one of `programs` that needs only the standard library."""
     return sys.executable, "-I", "-S", "-Xutf8", str(PROGRAMS / f"{name}.py")
 
@@ -55,7 +57,7 @@ class Commands:
         name = f"helper-{uuid.uuid4().hex}"
         spec = TreeSpec(
             name=name,
-            argv=["/bin/sh", "-c", _TETHER, str(self._lifeline), *argv],
+            argv=["/bin/sh", "-c", _EXIT_WITH_AGENT, str(self._lifeline), *argv],
             env=self._agent.child_environment() if env is None else env,
             directory=cwd,
             log=self._directory / name,
@@ -112,7 +114,7 @@ class Commands:
 
 @contextlib.asynccontextmanager
 async def holding(agent: Agent, owner: str, holds: Sequence[Hold]) -> AsyncIterator[None]:
-    """Keep `owner`'s holds for a block, however and however often it is cancelled."""
+    """Take `owner`'s holds for a block, and release them even if it is cancelled repeatedly."""
     try:
         await agent.holds.take(holds)  # Even if this is cancelled, its write goes through.
         yield
@@ -121,23 +123,23 @@ async def holding(agent: Agent, owner: str, holds: Sequence[Hold]) -> AsyncItera
 
 
 async def release(agent: Agent, owner: str) -> None:
-    """Release an owner's holds, however long the disk stays full."""
+    """Release an owner's holds, retrying while the disk is full."""
     while True:
         with contextlib.suppress(Unavailable):
             return await agent.holds.release([owner])
         await asyncio.sleep(1)
 
 
-class Workplace:
-    """`remora.api.Step`: a directory to work in, and someone to tell about it."""
+class BuildStep:
+    """`remora.api.Step`: a working directory, and a callback for output."""
 
-    def __init__(self, commands: Commands, directory: Path, tell: Callable[[str], None]) -> None:
+    def __init__(self, commands: Commands, directory: Path, output: Callable[[str], None]) -> None:
         self._commands = commands
-        self._tell = tell
+        self._output = output
         self.directory = directory
 
     def say(self, text: str) -> None:
-        self._tell(redact_urls(text).removesuffix("\n") + "\n")
+        self._output(redact_urls(text).removesuffix("\n") + "\n")
 
     async def run(
         self,

@@ -9,15 +9,15 @@ from typing import Any
 from remora.api import Agent, Job, JobFailure, Package, RemoraError, redact_urls
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.builds import Builds, Fill, Listener
-from remora_plugins.runtime_env.commands import Commands, Workplace
-from remora_plugins.runtime_env.declared import Declarations, call_unhurried
+from remora_plugins.runtime_env.commands import BuildStep, Commands
+from remora_plugins.runtime_env.packages import PackageService
+from remora_plugins.runtime_env.registry import Registry, call_without_time_limit
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
-from remora_plugins.runtime_env.sources import Sources
 
 _KEY = re.compile(r"[a-z_]{1,20}-[0-9a-f]{64}")
 
 
-class Preparation(Workplace):
+class Preparation(BuildStep):
     """`remora.api.Setup`. What it takes from the cache is held by `owner`."""
 
     def __init__(
@@ -30,10 +30,10 @@ class Preparation(Workplace):
         directory: Path,
         env: Mapping[str, str],
         for_workers: Mapping[str, Any],
-        tell: Listener,
+        output: Listener,
         resumed: bool = False,
     ) -> None:
-        super().__init__(agent.require(Commands), directory, tell)
+        super().__init__(agent.require(Commands), directory, output)
         self._agent = agent
         self.owner = owner
         self.job = job
@@ -46,13 +46,13 @@ class Preparation(Workplace):
 
     async def cached(self, key: str, label: str, build: Fill) -> Path:
         key = key if _KEY.fullmatch(key) else f"other-{files.digest_of(key)}"
-        return await self._agent.require(Builds).get(key, label, build, self.owner, self._tell)
+        return await self._agent.require(Builds).get(key, label, build, self.owner, self._output)
 
     async def unpack(self, uri: str) -> Package:
-        return await self._agent.require(Sources).unpack(uri, self, self.owner)
+        return await self._agent.require(PackageService).unpack(uri, self, self.owner)
 
     async def share(self, package: Package) -> str:
-        return await self._agent.require(Sources).share(package, self, self.owner)
+        return await self._agent.require(PackageService).share(package, self, self.owner)
 
     def delegate(self, field: str, value: Any) -> None:
         self.delegated[field] = value
@@ -64,9 +64,9 @@ class Preparation(Workplace):
         name = "fields"
         try:
             async with asyncio.timeout(None if seconds == -1 else seconds):
-                for field, value in self._agent.require(Declarations).fields(runtime_env):
+                for field, value in self._agent.require(Registry).fields(runtime_env):
                     name = field.item.name
-                    await call_unhurried(field, field.item.set_up or _nothing, value, self)
+                    await call_without_time_limit(field, field.item.set_up or _no_op, value, self)
         except TimeoutError:
             cause = f"It took more than {seconds:g} s (config.setup_timeout_seconds)."
             raise _failure(name, JobFailure(cause)) from None
@@ -74,8 +74,8 @@ class Preparation(Workplace):
             raise _failure(name, error) from None
 
 
-async def _nothing(*_: object) -> None:
-    """Called all the same, so that a field whose plugin has failed fails the job."""
+async def _no_op(*_: object) -> None:
+    """Stands in for a missing `set_up`, so that a field of a failed plugin still fails the job."""
 
 
 def _failure(field: str, error: RemoraError) -> JobFailure:

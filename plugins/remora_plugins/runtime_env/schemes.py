@@ -26,8 +26,8 @@ from remora.api import (
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import PROGRAMS
-from remora_plugins.runtime_env.declared import shown
 from remora_plugins.runtime_env.preparation import Preparation
+from remora_plugins.runtime_env.registry import redacted
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
 from remora_plugins.runtime_env.uploads import PREFIX, Uploads, check_name
 
@@ -68,7 +68,7 @@ def _path(uri: str) -> Path:
 async def _accept_path(agent: Agent, uri: str, job: Job) -> None:
     if not _path(uri).is_absolute():
         raise BadRequest(
-            f"The path in {shown(uri)} must be absolute, with three slashes before it."
+            f"The path in {redacted(uri)} must be absolute, with three slashes before it."
         )
 
 
@@ -103,7 +103,7 @@ async def _accept_http(agent: Agent, uri: str, job: Job) -> None:
     except ValueError:
         host = None
     if not host:
-        raise BadRequest(f"The URL {shown(uri)} has no valid host and port.")
+        raise BadRequest(f"The URL {redacted(uri)} has no valid host and port.")
 
 
 async def _fetch_http(agent: Agent, download: Download) -> Fetched:
@@ -123,7 +123,7 @@ async def _fetch_http(agent: Agent, download: Download) -> Fetched:
 async def _accept_for_fsspec(agent: Agent, uri: str, job: Job) -> None:
     if importlib.util.find_spec("fsspec") is None:
         wanted = "remora-agent[s3]" if uri.startswith("s3") else "fsspec and its package for that"
-        raise BadRequest(f"To fetch {shown(uri)}, install {wanted} in the agent's environment.")
+        raise BadRequest(f"To fetch {redacted(uri)}, install {wanted} in the agent's environment.")
 
 
 async def _fetch_with_fsspec(agent: Agent, download: Download) -> Fetched:
@@ -140,14 +140,14 @@ async def _fetch_in_process(
         "target": str(download.target),
         "version": download.version,
         "max_bytes": download.max_bytes,
-        "patience": float(agent.settings(RuntimeEnvSettings).download_timeout),
+        "timeout": float(agent.settings(RuntimeEnvSettings).download_timeout),
     }
     # In a variable, because every user of the machine can read a command line.
     env = {**env, "REMORA_DOWNLOAD": json.dumps(request)}
     command = (sys.executable, "-P", *arguments)
-    what = f"Fetching {shown(download.uri)}"
+    what = f"Fetching {redacted(download.uri)}"
     output = await download.setup.run(what, *command, env=env, quiet=True)
     result = json.loads(output.splitlines()[-1])
     if "try_again" in result:
-        raise Unavailable(shown(result["try_again"]))
+        raise Unavailable(redacted(result["try_again"]))
     return Fetched(version=result["version"])

@@ -7,7 +7,7 @@ import msgspec
 
 from remora.api import Duration, Settings, Size
 
-# A shorter lease could end between two renewals, or between an upload and its submission.
+# A shorter lease could expire between two renewals, or between an upload and its submission.
 _SHORTEST_LEASE_SECONDS = 2.0
 
 

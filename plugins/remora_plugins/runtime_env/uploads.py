@@ -11,8 +11,8 @@ from remora.api import Agent, BadRequest, Blobs, Hold, Job, Jobs, NotFound, RayC
 from remora.api.provisional import StoredPackage, home_cluster
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import UPLOAD, Cache
+from remora_plugins.runtime_env.keyed_lock import KeyedLock
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
-from remora_plugins.runtime_env.turns import Turns
 
 PREFIX = "gcs://"
 
@@ -51,14 +51,14 @@ class Uploads:
         self._agent = agent
         self._cache = cache
         self._settings = agent.settings(RuntimeEnvSettings)
-        self._turns = Turns()
+        self._locks = KeyedLock()
         self._wanted = asyncio.Event()
 
     async def put(self, name: str, content: AsyncIterable[bytes]) -> None:
         limit = self._settings.max_package_size
         async with self._cache.draft_archive() as archive:
             await files.write_stream(content, archive, limit, f"The package {name}")
-            async with self._turns.take(name):
+            async with self._locks.get(name):
                 await self._agent.store.blobs.put(name, archive, self._settings.lease_seconds)
                 await self._cache.commit_archive(archive, UPLOAD, PREFIX + name)
 
@@ -74,7 +74,7 @@ class Uploads:
         holds: list[Hold] = []
 
         async def keep(key: str) -> None:
-            holds[:] = [self._cache.promise(key, job.uid), self._hold(Lease(name, key), job)]
+            holds[:] = [self._cache.pin(key, job.uid), self._hold(Lease(name, key), job)]
 
         try:
             if not await self.exists(name):
@@ -83,7 +83,7 @@ class Uploads:
         except NotFound:
             raise BadRequest(_missing(name)) from None
         except Unavailable:
-            # Jobs are taken through an outage of the store, if their packages are here.
+            # Jobs are accepted during an outage of the store, if their packages are here.
             if not (known := self._cache.source(PREFIX + name)):
                 raise
             await keep(known[0])
@@ -95,12 +95,12 @@ class Uploads:
         for lease in self._leases(job.uid) if job else ():
             if lease.name == name and self._cache.find(lease.key):
                 return lease.key
-        place = "" if job else self._place(address)
-        return await self._copy(name, place, lambda key: self._cache.use(key, owner))
+        other = "" if job else self._other_cluster(address)
+        return await self._copy(name, other, lambda key: self._cache.use(key, owner))
 
     async def share(self, name: str, key: str, job: Job) -> None:
         """Keep a cached archive where the job's workers look for it, until the job ends."""
-        lease = Lease(name, key, self._place(job.ray_address))
+        lease = Lease(name, key, self._other_cluster(job.ray_address))
         if lease not in self._leases(job.uid):
             # In this order, so that an interruption leaves no lease without its copy.
             await self._cache.use(key, job.uid)
@@ -120,7 +120,7 @@ class Uploads:
             for n in sorted(await self._agent.store.blobs.names())
         ]
 
-    async def keep_leased(self) -> None:
+    async def renewal_loop(self) -> None:
         renewing: dict[Lease, asyncio.Task[None]] = {}
         while True:
             self._wanted.clear()
@@ -129,7 +129,7 @@ class Uploads:
             renewing = {lease: task for lease, task in renewing.items() if not task.done()}
             for lease in leases - renewing.keys():
                 renewing[lease] = self._agent.spawn(self._renew_if_possible(lease))
-            if not leases and not self._cache.expects_jobs():
+            if not leases and not self._cache.has_pins():
                 await self._wanted.wait()
             await asyncio.sleep(min(self._settings.lease_seconds / 4, _LONGEST_RENEWAL_SECONDS))
 
@@ -141,15 +141,15 @@ class Uploads:
         blobs, seconds = self._blobs(lease.address), self._settings.lease_seconds
         if await blobs.lease(lease.name, seconds):
             return True
-        async with self._turns.take(lease.name):
+        async with self._locks.get(lease.name):
             if await blobs.lease(lease.name, seconds):
                 return True
             if archive := self._cache.archive(lease.key):
                 await blobs.put(lease.name, archive, seconds)
             return archive is not None
 
-    async def _copy(self, name: str, place: str, keep: Callable[[str], Awaitable[object]]) -> str:
-        async with self._turns.take(name):
+    async def _copy(self, name: str, address: str, keep: Callable[[str], Awaitable[object]]) -> str:
+        async with self._locks.get(name):
             known = self._cache.source(PREFIX + name)
             # Any other name may have been given new content through another agent.
             if known and (named_by_content(name) or not self._agent.store.shared):
@@ -157,19 +157,19 @@ class Uploads:
                 if self._cache.find(known[0]):
                     return known[0]
             async with self._cache.draft_archive() as archive:
-                if not await self._blobs(place).fetch(name, archive):
+                if not await self._blobs(address).fetch(name, archive):
                     raise NotFound(_missing(name))
                 return await self._cache.commit_archive(archive, UPLOAD, PREFIX + name, keep=keep)
 
-    def _place(self, address: str | None) -> str:
+    def _other_cluster(self, address: str | None) -> str:
+        """Return the address, or "" if packages for it are in the agent's own store."""
         home = home_cluster(self._agent)
         is_store = home and home.address == address
         return "" if is_store else address or ""
 
-    def _blobs(self, place: str) -> Blobs:
-        return (
-            self._agent.require(RayClusters).at(place).blobs if place else self._agent.store.blobs
-        )
+    def _blobs(self, address: str) -> Blobs:
+        agent = self._agent
+        return agent.require(RayClusters).at(address).blobs if address else agent.store.blobs
 
     def _size(self, name: str) -> int | None:
         known = self._cache.source(PREFIX + name)

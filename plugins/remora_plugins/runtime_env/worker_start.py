@@ -16,7 +16,7 @@ import msgspec
 from remora.api import Agent, Launch
 from remora_plugins.runtime_env.commands import PROGRAMS
 from remora_plugins.runtime_env.preparation import Preparation
-from remora_plugins.runtime_env.workers import Order
+from remora_plugins.runtime_env.workers import WorkerOrder
 
 _FUNCTION = "BASH_FUNC_exec%%"
 
@@ -83,7 +83,7 @@ def _into_directory(setup: Preparation, launch: Launch) -> str | None:
 
 
 def _launcher_variables(agent: Agent, setup: Preparation) -> dict[str, str]:
-    order = Order(
+    order = WorkerOrder(
         agent_id=agent.id,
         ray_address=setup.ray_address,
         runtime_env={**setup.delegated, "config": setup.for_workers.get("config")},

@@ -25,7 +25,7 @@ _MAX_REQUEST_BYTES = 4 * 1024 * 1024
 _WAIT_FOR_SUCCESSOR_SECONDS = 10
 
 
-class Order(msgspec.Struct, frozen=True, kw_only=True):
+class WorkerOrder(msgspec.Struct, frozen=True, kw_only=True):
     """What a job's agent asks of the agent on each worker's node."""
 
     format: int = 1
@@ -37,15 +37,15 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
-    order: Order
+    order: WorkerOrder
     node_id: str
     env: dict[str, str]
-    insist: bool
-    """No agent has claimed the worker's node, so any on this machine will do."""
+    any_agent: bool = msgspec.field(name="insist")  # The key that released launchers send.
+    """No agent has claimed the worker's node, so any on this machine may answer."""
 
 
 class Workers:
-    """A worker keeps a lock on a file for life, which tells even a later agent that it runs."""
+    """A worker locks a file until it exits, so even a restarted agent can tell that it runs."""
 
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
@@ -67,7 +67,7 @@ class Workers:
             for owner in ended:
                 (self._locks / owner).unlink(missing_ok=True)
 
-    def has_lost(self, owner: str) -> bool:
+    def lock_file_is_lost(self, owner: str) -> bool:
         """A power cut can take a worker's lock file, and leave its holds in the journal."""
         return owner.startswith("worker-") and not (self._locks / owner).exists()
 
@@ -85,7 +85,7 @@ class Workers:
                 writer.write(msgspec.json.encode(message) + b"\n")
 
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-            # This socket has no file to guard it, and setting up runs code as our user.
+            # An abstract socket has no permissions, and setting up runs code as our user.
             peer = writer.get_extra_info("socket").getsockopt(
                 socket.SOL_SOCKET, socket.SO_PEERCRED, 12
             )
@@ -110,12 +110,12 @@ class Workers:
                 answer.cancel()
                 await asyncio.wait([answer])
                 self._starting.discard(owner)
-            # On a node that runs no jobs of its own, nothing else would clear these away.
+            # On a node that runs no jobs of its own, nothing else would release ended workers.
             await self.release_ended()
 
     async def _is_ours(self, request: Request) -> bool:
         home = home_cluster(self._agent)
-        if request.insist:
+        if request.any_agent:
             return home is not None or request.order.agent_id == self._agent.id
         with contextlib.suppress(RemoraError):
             node = await home.local_node() if home else None
@@ -135,7 +135,7 @@ class Workers:
             directory=self._locks,
             env=before,
             for_workers={},
-            tell=lambda text: send(say=text),
+            output=lambda text: send(say=text),
         )
         try:
             lock.touch()

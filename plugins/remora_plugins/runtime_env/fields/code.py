@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from remora.api import Agent, BadRequest, Hold, Job, Package, RuntimeEnvField, Setup, time_limit
 from remora.api.provisional import Packages
-from remora_plugins.runtime_env.declared import shown
-from remora_plugins.runtime_env.fields.variables import put_first
-from remora_plugins.runtime_env.python.environments import Wanted, environment
+from remora_plugins.runtime_env.fields.variables import prepend_path
+from remora_plugins.runtime_env.packages import is_wheel
+from remora_plugins.runtime_env.python.environments import InstallSpec, environment
 from remora_plugins.runtime_env.python.interpreter import Interpreter
 from remora_plugins.runtime_env.python.requirements import project_name
-from remora_plugins.runtime_env.sources import is_wheel
+from remora_plugins.runtime_env.registry import redacted
 
 _RAY_WITH_LOCAL_URIS = (2, 61)
 
@@ -29,14 +29,14 @@ async def _set_up_working_dir(agent: Agent, uri: str, setup: Setup) -> None:
         return
     package = setup.working_dir = await setup.unpack(uri)
     if setup.job is None:
-        return  # Ray has given the worker its own.
+        return  # This is a worker, and Ray has given it its own copy.
     if package.digest is None:
         setup.directory = package.directory
     elif not setup.resumed:  # A second copy would undo what the earlier attempt has changed.
         # Not hard links, through which one job's writes would reach the next.
         copy = ("cp", "-a", "--reflink=auto", f"{package.directory}/.", setup.directory)
-        await setup.run(f"Copying {shown(uri)}", *copy, quiet=True)
-    put_first(setup.env, "PYTHONPATH", setup.directory)
+        await setup.run(f"Copying {redacted(uri)}", *copy, quiet=True)
+    prepend_path(setup.env, "PYTHONPATH", setup.directory)
     if setup.ray_address:
         setup.for_workers["working_dir"] = await _for_workers(agent, package, setup)
 
@@ -53,7 +53,7 @@ async def _set_up_modules(agent: Agent, uris: list[str], setup: Setup) -> None:
         return
     packages = [await setup.unpack(uri) for uri in dict.fromkeys(uris)]
     packages += await _needed_by_wheels(agent, [p for p in packages if is_wheel(p.uri)], setup)
-    put_first(setup.env, "PYTHONPATH", *(package.directory for package in packages))
+    prepend_path(setup.env, "PYTHONPATH", *(package.directory for package in packages))
     if setup.ray_address:
         setup.for_workers["py_modules"] = [await _for_workers(agent, p, setup) for p in packages]
 
@@ -70,7 +70,7 @@ async def _needed_by_wheels(agent: Agent, wheels: list[Package], setup: Setup) -
     ]
     if not needed:
         return []
-    built = await environment(agent, Wanted("pip", needed, []), setup)
+    built = await environment(agent, InstallSpec("pip", needed, []), setup)
     [site] = built.directory.glob("lib/*/site-packages")
     return [Package(uri="the dependencies of py_modules", directory=site, digest=built.digest)]
 

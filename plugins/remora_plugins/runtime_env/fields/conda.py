@@ -9,15 +9,15 @@ from typing import Any
 import msgspec
 
 from remora.api import Agent, BadRequest, Job, JobFailure, RuntimeEnvField, Setup
-from remora_plugins.runtime_env.fields.dependencies import check_alone
+from remora_plugins.runtime_env.fields.dependencies import check_single_installer
 from remora_plugins.runtime_env.python import conda_description
 from remora_plugins.runtime_env.python.conda_activation import activated
-from remora_plugins.runtime_env.python.environments import Wanted, environment
+from remora_plugins.runtime_env.python.environments import InstallSpec, environment
 from remora_plugins.runtime_env.python.interpreter import MATCH_LEVEL, UPGRADE_RAY, Interpreter
 
 
 async def _accept(agent: Agent, conda: str | dict[str, Any], job: Job) -> None:
-    check_alone(job)
+    check_single_installer(job)
     if isinstance(conda, dict):
         conda_description.checked(conda, "The runtime_env's conda")
     elif "\0" in conda:
@@ -31,7 +31,7 @@ async def _set_up(agent: Agent, conda: str | dict[str, Any], setup: Setup) -> No
     if isinstance(conda, dict) or conda.lower().endswith((".yml", ".yaml")):
         await _set_up_described(agent, await _description(conda, setup), setup)
         return
-    # mamba lists those that we built among the user's, and the cache may remove them at any time.
+    # Skip our own builds: mamba lists them too, and the cache may evict them at any time.
     ours = agent.state_dir / "cache"
     places = (path for path in _candidates(conda, setup.env) if not path.is_relative_to(ours))
     prefix = next((path for path in places if (path / "conda-meta").is_dir()), None)
@@ -62,7 +62,9 @@ async def _description(conda: str | dict[str, Any], setup: Setup) -> conda_descr
 async def _set_up_described(
     agent: Agent, description: conda_description.Description, setup: Setup
 ) -> None:
-    built = await environment(agent, Wanted("pip", description.pip_lines, []), setup, description)
+    built = await environment(
+        agent, InstallSpec("pip", description.pip_lines, []), setup, description
+    )
     # The channels' Python is seldom the cluster's to the last digit, which Ray asks for by default.
     setup.env.setdefault(MATCH_LEVEL, "minor")
     prefix = built.directory

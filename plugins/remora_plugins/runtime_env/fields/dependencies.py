@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 
 from remora.api import Agent, BadRequest, Job, JobFailure, RuntimeEnvField, Setup
-from remora_plugins.runtime_env.fields.variables import put_first
-from remora_plugins.runtime_env.python.environments import Wanted, environment
+from remora_plugins.runtime_env.fields.variables import prepend_path
+from remora_plugins.runtime_env.python.environments import InstallSpec, environment
 from remora_plugins.runtime_env.python.interpreter import UPGRADE_RAY, Interpreter
 from remora_plugins.runtime_env.python.requirements import logical_lines, read_text
 
@@ -27,7 +27,7 @@ class Uv(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     options: list[str] = msgspec.field(name="uv_pip_install_options", default_factory=list)
 
 
-def check_alone(job: Job) -> None:
+def check_single_installer(job: Job) -> None:
     given = [name for name in ("pip", "uv", "conda") if (job.runtime_env or {}).get(name)]
     if len(given) > 1:
         raise BadRequest(f"The runtime_env has both {given[0]} and {given[1]}; give only one.")
@@ -38,7 +38,7 @@ def _field(name: Literal["pip", "uv"], form: type[Pip] | type[Uv]) -> RuntimeEnv
         return form(value) if isinstance(value, list | str) else value
 
     async def accept(agent: Agent, value: Pip | Uv | list[str] | str, job: Job) -> None:
-        check_alone(job)
+        check_single_installer(job)
         given = whole(value)
         if any("\0" in text for text in (*given.packages, *given.options, given.version or "")):
             raise BadRequest(f"The runtime_env's {name} contains a NUL character.")
@@ -49,10 +49,10 @@ def _field(name: Literal["pip", "uv"], form: type[Pip] | type[Uv]) -> RuntimeEnv
         lines = await _lines(given.packages, setup)
         if not lines:
             return
-        wanted = Wanted(name, lines, given.options, given.check, given.version)
+        wanted = InstallSpec(name, lines, given.options, given.check, given.version)
         built = await environment(agent, wanted, setup)
         setup.env["VIRTUAL_ENV"] = str(built.directory)
-        put_first(setup.env, "PATH", built.directory / "bin")
+        prepend_path(setup.env, "PATH", built.directory / "bin")
         if setup.job and setup.ray_address:
             # Left as null, so that Ray still refuses a second one in `ray.init()`.
             setup.for_workers[name] = None

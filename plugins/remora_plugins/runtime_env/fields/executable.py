@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from remora.api import Agent, BadRequest, Job, JobFailure, RuntimeEnvField, Setup, Step
-from remora_plugins.runtime_env.fields.variables import put_first
+from remora_plugins.runtime_env.fields.variables import prepend_path
 from remora_plugins.runtime_env.python.interpreter import UPGRADE_RAY, Interpreter
 
 # It takes itself off the PATH, because the command may well call `python` in turn.
@@ -41,7 +41,9 @@ async def _set_up(agent: Agent, command: str, setup: Setup) -> None:
                 (step.directory / name).write_text(_SCRIPT.format(command=command))
                 (step.directory / name).chmod(0o755)
 
-        put_first(setup.env, "PATH", await setup.cached(f"py_executable {command}", command, fill))
+        prepend_path(
+            setup.env, "PATH", await setup.cached(f"py_executable {command}", command, fill)
+        )
     if (
         setup.ray_address
         and (await agent.require(Interpreter).base(setup)).ray_lacks_py_executable()

@@ -22,7 +22,7 @@ def expand(text: str, env: Mapping[str, str]) -> str:
     return REFERENCE.sub(lambda match: env.get(match[1] or match[2], match[0]), text)
 
 
-def put_first(env: dict[str, str], variable: str, *directories: object) -> None:
+def prepend_path(env: dict[str, str], variable: str, *directories: object) -> None:
     parts = [*map(str, directories), env.get(variable, "")]
     env[variable] = ":".join(part for part in parts if part)
 

@@ -20,7 +20,7 @@ import zlib
 from typing import Any, NoReturn
 
 # Long enough for an agent to restart, and shorter than the raylet waits for a worker.
-_PATIENCE_SECONDS = 20
+_WAIT_FOR_AGENT_SECONDS = 20
 
 
 def agents() -> list[str]:
@@ -57,11 +57,11 @@ def set_up(order: dict[str, Any]) -> dict[str, Any]:
         "node_id": options.get("--node-id") or os.environ.get("RAY_NODE_ID", ""),
         "env": {n: os.environ[n] for n in ("PATH", *order["variables"]) if n in os.environ},
     }
-    for _ in range(_PATIENCE_SECONDS * 2):
-        for insist in (False, True):
+    for _ in range(_WAIT_FOR_AGENT_SECONDS * 2):
+        for any_agent in (False, True):
             for address in agents():
                 try:
-                    reply = ask(address, {**request, "insist": insist})
+                    reply = ask(address, {**request, "insist": any_agent})
                 except (OSError, ValueError):
                     continue
                 if "env" in reply or "error" in reply:
@@ -74,7 +74,7 @@ def set_up(order: dict[str, Any]) -> dict[str, Any]:
 
 
 def fail_tasks(problem: str) -> NoReturn:
-    """Ray would replace a worker that exits for ever. A failed setup hook fails its tasks."""
+    """Fail through the setup hook: if the worker just exited, Ray would restart it for ever."""
 
     def fail() -> None:
         raise RuntimeError(problem)
@@ -91,7 +91,7 @@ def script_position() -> int:
     return next(n for n in range(2, len(sys.argv)) if sys.argv[n].endswith("/default_worker.py"))
 
 
-def is_rays_own(python: str) -> bool:
+def is_raylets_python(python: str) -> bool:
     """Tell the interpreter that the raylet names from one that the job or the task has chosen."""
     with open(f"/proc/{os.getppid()}/cmdline", errors="surrogateescape") as raylet:
         named = raylet.read().partition("--python_worker_command=")[2]
@@ -108,7 +108,7 @@ def main() -> None:
         if "error" in reply:
             fail_tasks(reply["error"])
         os.environ.update(reply["env"])
-        if "PATH" in reply["env"] and script_position() == 3 and is_rays_own(program):
+        if "PATH" in reply["env"] and script_position() == 3 and is_raylets_python(program):
             command = command.replace(program, order["py_executable"] or "python", 1)
     # As text, so that a `py_executable` is expanded with the variables that it has now.
     os.execvp("bash", ["bash", "-c", f"exec {command}"])

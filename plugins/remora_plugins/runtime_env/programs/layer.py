@@ -83,7 +83,7 @@ def link_to_base(env: Path) -> None:
 
 
 def stand_in(env: Path) -> None:
-    """uv looks only inside the environment, and would install a second Ray beside the cluster's."""
+    """Add stub metadata for the base's packages, or uv would install a second Ray."""
     own = installed([str(site_of(env))])
     for name, package in installed(base_sites()).items():
         metadata = package.read_text("METADATA") or package.read_text("PKG-INFO")

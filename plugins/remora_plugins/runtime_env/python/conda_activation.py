@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from remora.api import Step
-from remora_plugins.runtime_env.fields.variables import put_first
+from remora_plugins.runtime_env.fields.variables import prepend_path
 
-_THE_SHELLS_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
+_SET_BY_SHELL = ("_", "PWD", "OLDPWD", "SHLVL")
 
 
 async def activated(
@@ -18,7 +18,7 @@ async def activated(
 ) -> dict[str, str]:
     """Return what `env` becomes in the environment at `prefix`, which has `variables`."""
     active = {**env, "CONDA_PREFIX": str(prefix), "CONDA_DEFAULT_ENV": name}
-    put_first(active, "PATH", prefix / "bin")
+    prepend_path(active, "PATH", prefix / "bin")
     if (state := prefix / "conda-meta" / "state").is_file():
         active |= json.loads(state.read_bytes()).get("env_vars", {})
     active |= variables
@@ -45,4 +45,4 @@ async def _after_scripts(step: Step, env: dict[str, str], scripts: list[Path]) -
 
 def _variables(listing: bytes) -> dict[str, str]:
     pairs = (os.fsdecode(pair).partition("=") for pair in listing.split(b"\0") if pair)
-    return {name: value for name, _, value in pairs if name not in _THE_SHELLS_OWN}
+    return {name: value for name, _, value in pairs if name not in _SET_BY_SHELL}

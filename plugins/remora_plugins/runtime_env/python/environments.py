@@ -9,11 +9,11 @@ from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.python import pip_settings, uv_settings
 from remora_plugins.runtime_env.python.conda_description import Description
 from remora_plugins.runtime_env.python.conda_program import conda_settings, create_with_conda
-from remora_plugins.runtime_env.python.installation import Inputs, Installation, Wanted
+from remora_plugins.runtime_env.python.installation import Inputs, Installation, InstallSpec
 from remora_plugins.runtime_env.python.interpreter import Interpreter
 from remora_plugins.runtime_env.python.requirements import Requirements
 
-__all__ = ["Environment", "Wanted", "environment"]
+__all__ = ["Environment", "InstallSpec", "environment"]
 
 # With these, an installer would take the job's own modules for installed packages.
 _HIDDEN = ("PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX")
@@ -27,9 +27,9 @@ class Environment:
 
 
 async def environment(
-    agent: Agent, wanted: Wanted, setup: Setup, conda: Description | None = None
+    agent: Agent, wanted: InstallSpec, setup: Setup, conda: Description | None = None
 ) -> Environment:
-    """With `conda`, what is wanted goes into that environment in place of a virtual one."""
+    """With `conda`, the packages go into that environment in place of a virtual one."""
     base = await agent.require(Interpreter).base(setup)
     env = {name: value for name, value in setup.env.items() if name not in _HIDDEN}
     root = setup.working_dir.directory if setup.working_dir else None
@@ -48,7 +48,7 @@ async def environment(
 
     def digest_of(inputs: Inputs) -> str:
         layered_on = (str(agent.ray_python), base.version, base.packages())
-        # This shape is stored: with another, an upgrade would build every environment again.
+        # Keys are stored: if this shape changed, an upgrade would build every environment again.
         always: tuple[object, ...] = (wanted, inputs.requirements.digest(), inputs.pip, {})
         for_conda = conda and (conda.for_conda(), conda_settings(env))
         return files.digest_of(*always, layered_on, *filter(None, (inputs.uv, for_conda)))

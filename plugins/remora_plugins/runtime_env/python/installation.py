@@ -14,7 +14,7 @@ from remora.api import Agent, JobFailure, Step
 from remora.api.provisional import remove_tree
 from remora_plugins.runtime_env.python import pip_settings, uv_for_pip, uv_settings
 from remora_plugins.runtime_env.python.conda_activation import activated
-from remora_plugins.runtime_env.python.interpreter import LAYER, Base
+from remora_plugins.runtime_env.python.interpreter import LAYER, BaseInterpreter
 from remora_plugins.runtime_env.python.requirements import Requirements
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
 
@@ -22,7 +22,7 @@ _QUIET = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_ROOT_USER_ACTION": "ignore"
 
 
 @dataclass(frozen=True)
-class Wanted:
+class InstallSpec:
     installer: Literal["pip", "uv"]
     lines: list[str]
     options: list[str]
@@ -32,7 +32,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Inputs:
-    """What was found on this node about a `Wanted`."""
+    """What was found on this node about a `InstallSpec`."""
 
     requirements: Requirements
     pip: pip_settings.Options
@@ -41,7 +41,7 @@ class Inputs:
 
 class Installation:
     def __init__(
-        self, agent: Agent, step: Step, base: Base, wanted: Wanted, inputs: Inputs
+        self, agent: Agent, step: Step, base: BaseInterpreter, wanted: InstallSpec, inputs: Inputs
     ) -> None:
         self._agent = agent
         self._step = step
@@ -90,10 +90,10 @@ class Installation:
             reason: str | None = "uv failed"
         else:
             # Imported here, because `packaging` would cost every idle agent memory.
-            from remora_plugins.runtime_env.python.uv_result import disagreement
+            from remora_plugins.runtime_env.python.uv_result import difference_from_pip
 
             [site] = self._directory.glob("lib/*/site-packages")
-            reason = await asyncio.to_thread(disagreement, site, self._base.release)
+            reason = await asyncio.to_thread(difference_from_pip, site, self._base.release)
         if reason:
             self._step.say(f"{reason}, so pip starts afresh.")
             if not await remove_tree(self._agent, self._directory):

@@ -15,7 +15,7 @@ UPGRADE_RAY = "install Ray 2.47 or newer on every node"
 MATCH_LEVEL = "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL"
 
 
-class Base(msgspec.Struct, frozen=True):
+class BaseInterpreter(msgspec.Struct, frozen=True):
     version: str
     release: tuple[int, ...]
     prefix: str
@@ -46,12 +46,15 @@ class Base(msgspec.Struct, frozen=True):
 class Interpreter:
     def __init__(self, agent: Agent) -> None:
         self._python = agent.ray_python
-        self._known: tuple[str, Base] | None = None
+        self._known: tuple[str, BaseInterpreter] | None = None
 
-    async def base(self, step: Step) -> Base:
+    async def base(self, step: Step) -> BaseInterpreter:
         version = files.file_version(self._python)
         if self._known is None or self._known[0] != version:
             what = f"Starting {self._python}"
             output = await step.run(what, self._python, LAYER, "describe", quiet=True)
-            self._known = version, msgspec.json.decode(output.splitlines()[-1], type=Base)
+            self._known = (
+                version,
+                msgspec.json.decode(output.splitlines()[-1], type=BaseInterpreter),
+            )
         return self._known[1]

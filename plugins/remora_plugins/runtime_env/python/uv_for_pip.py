@@ -35,7 +35,7 @@ _SWITCHES = {"no-index", "no-deps", "require-hashes"}
 # `Requirements` has followed these already, wherever they were given.
 _FOLLOWED = {"requirement", "constraint", "find-links"}
 _VALUES = {"index-url", "extra-index-url", "trusted-host", "only-binary", "cert", "timeout"}
-_ALLOWED = _SWITCHES | _FOLLOWED | _VALUES | pip_settings.IDLE
+_ALLOWED = _SWITCHES | _FOLLOWED | _VALUES | pip_settings.NO_EFFECT
 _PIP_TIMEOUT = "15"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -50,18 +50,18 @@ class UvInstall:
 def translate(requirements: Requirements, settings: Options) -> UvInstall | None:
     """Return what makes uv install these as pip would, or None to leave them to pip."""
     options = _all_options(requirements, settings)
-    if options is None or not _are_plain(requirements):
+    if options is None or not _only_names_and_wheels(requirements):
         return None
     try:
-        place = _place(options)
+        index = _index_variables(options)
         timeout = math.ceil(float(options.get("timeout", [_PIP_TIMEOUT])[0]))
         wheels = filter(None, map(_WHEEL.fullmatch, requirements.packages))
-        urls = [*(place or {}).values(), *(wheel["url"] or "" for wheel in wheels)]
+        urls = [*(index or {}).values(), *(wheel["url"] or "" for wheel in wheels)]
         hosts = {urllib.parse.urlsplit(url).hostname for url in urls}
     except (ValueError, OverflowError):
         return None
-    trust = _trust(options, requirements.env)
-    if place is None or trust is None or _in_netrc(hosts, requirements.env):
+    ca = _ca_variables(options, requirements.env)
+    if index is None or ca is None or _in_netrc(hosts, requirements.env):
         return None
     arguments = ["--no-config", *(f"--{name}" for name in sorted(_SWITCHES & options.keys()))]
     for name in ("trusted-host", "only-binary"):
@@ -69,7 +69,7 @@ def translate(requirements: Requirements, settings: Options) -> UvInstall | None
     # One hash makes pip ask for all.
     if "require-hashes" not in options and any("--hash" in p for p in requirements.packages):
         arguments.append("--require-hashes")
-    return UvInstall(arguments, place | trust | {"UV_HTTP_TIMEOUT": str(timeout)})
+    return UvInstall(arguments, index | ca | {"UV_HTTP_TIMEOUT": str(timeout)})
 
 
 def without_uv_settings(env: Mapping[str, str]) -> dict[str, str]:
@@ -102,7 +102,7 @@ def _all_options(requirements: Requirements, settings: Options) -> Options | Non
     return options if set(options.get("only-binary", ())) <= {":all:"} else None
 
 
-def _are_plain(requirements: Requirements) -> bool:
+def _only_names_and_wheels(requirements: Requirements) -> bool:
     """Names and wheels. The two build, clone and link projects in different ways."""
 
     def is_named(line: str) -> bool:
@@ -114,9 +114,9 @@ def _are_plain(requirements: Requirements) -> bool:
     )
 
 
-def _place(options: Options) -> dict[str, str] | None:
-    """There must be at most one: of two with the same version, pip and uv may pick either."""
-    # pip passes over a wheelhouse that is not there.
+def _index_variables(options: Options) -> dict[str, str] | None:
+    """Return None for several sources: if two have a version, pip and uv may pick differently."""
+    # pip skips a wheelhouse that does not exist.
     links = {link for link in options["find-links"] if link[:1] != "/" or os.path.exists(link)}
     if "no-index" in options:
         if len(links) > 1 or not all(map(_is_wheelhouse, links)):
@@ -141,7 +141,7 @@ def _is_wheelhouse(link: str) -> bool:
     return path.is_absolute() and path.is_dir() and "," not in link and not any(path.glob("*.htm*"))
 
 
-def _trust(options: Options, env: Mapping[str, str]) -> dict[str, str] | None:
+def _ca_variables(options: Options, env: Mapping[str, str]) -> dict[str, str] | None:
     """Return the variables that give uv the certificate authorities that pip has."""
     bundles = [*filter(None, map(env.get, ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")))]
     bundles += options.get("cert", ())
@@ -152,7 +152,7 @@ def _trust(options: Options, env: Mapping[str, str]) -> dict[str, str] | None:
 
 
 def _in_netrc(hosts: Collection[str | None], env: Mapping[str, str]) -> bool:
-    """pip signs in at once, and uv once it is refused. An index may show strangers other files."""
+    """pip always sends a netrc login, and uv only after a 401, so they may see different files."""
     own = [f"{pip_settings.home(env)}/{name}" for name in (".netrc", "_netrc")]
     paths = map(Path, [env["NETRC"]] if "NETRC" in env else own)
     readable = (path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))

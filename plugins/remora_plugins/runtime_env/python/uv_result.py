@@ -11,21 +11,21 @@ from packaging.specifiers import SpecifierSet
 from remora_plugins.runtime_env.python.requirements import project_name
 
 
-def disagreement(site: Path, python: tuple[int, ...]) -> str | None:
+def difference_from_pip(site: Path, python: tuple[int, ...]) -> str | None:
     """Say why pip might not have given what is in `site`."""
     installers = site.glob("*.dist-info/INSTALLER")
     infos = [path.parent for path in installers if path.read_bytes().strip() == b"uv"]
     installed = {project_name(info.name.partition("-")[0]) for info in infos}
     for info in infos:
         try:
-            if reason := _other_choice(info, installed, ".".join(map(str, python))):
+            if reason := _resolver_difference(info, installed, ".".join(map(str, python))):
                 return f"{info.stem} {reason}"
-        except ValueError:  # uv mends such metadata, and pip passes the version over.
+        except ValueError:  # uv repairs such metadata, and pip skips the version.
             return f"{info.stem} has metadata that is not valid"
-    return _overlap(infos)
+    return _file_conflict(infos)
 
 
-def _other_choice(info: Path, installed: Collection[str], python: str) -> str | None:
+def _resolver_difference(info: Path, installed: Collection[str], python: str) -> str | None:
     metadata = importlib.metadata.Distribution.at(info).metadata
     # uv disregards upper bounds on Python.
     for wanted in metadata.get_all("Requires-Python", ()):
@@ -41,7 +41,7 @@ def _other_choice(info: Path, installed: Collection[str], python: str) -> str | 
     return None
 
 
-def _overlap(infos: list[Path]) -> str | None:
+def _file_conflict(infos: list[Path]) -> str | None:
     """Of two versions of a file, pip keeps the dependent's. uv installs both at once."""
     hashes: dict[str, str] = {}
     for info in infos:

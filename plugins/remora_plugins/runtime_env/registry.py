@@ -1,4 +1,4 @@
-"""The fields and schemes that plugins have declared, and calling them as their plugins."""
+"""The fields and URI schemes that plugins have declared, and calling their callbacks."""
 
 import functools
 import re
@@ -15,11 +15,11 @@ T = TypeVar("T")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://.", re.DOTALL)
 
 
-def shown(uri: str) -> str:
+def redacted(uri: str) -> str:
     return redact_urls(uri.replace(" ", "%20") if "?" in uri else uri)[:300]
 
 
-async def call_unhurried(
+async def call_without_time_limit(
     declared: Contribution,
     callback: Callable[..., Awaitable[T]],
     *arguments: Any,
@@ -29,10 +29,10 @@ async def call_unhurried(
 
     @time_limit(None)
     @functools.wraps(callback)
-    async def unhurried(*arguments: Any) -> T:
+    async def unlimited(*arguments: Any) -> T:
         return await callback(*arguments)
 
-    return await declared.call(unhurried, *arguments, returns=returns)
+    return await declared.call(unlimited, *arguments, returns=returns)
 
 
 async def call_accept(declared: Contribution, value: object, job: Job) -> Sequence[Hold]:
@@ -40,7 +40,7 @@ async def call_accept(declared: Contribution, value: object, job: Job) -> Sequen
     return await declared.call(declared.item.accept, value, job, returns=list[Hold] | None) or ()
 
 
-class Declarations:
+class Registry:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 
@@ -66,7 +66,7 @@ class Declarations:
         return [(found, _typed(found, given[found.item.name])) for found in ordered]
 
     def scheme(self, uri: str, field: str = "package") -> Contribution:
-        subject = f"The runtime_env's {field} {shown(uri)!r}"
+        subject = f"The runtime_env's {field} {redacted(uri)!r}"
         match = _SCHEME.match(uri)
         if not match or not uri.isprintable():
             raise BadRequest(
@@ -81,11 +81,11 @@ class Declarations:
 
 def _typed(found: Contribution, value: object) -> Any:
     name = found.item.name
-    wrapped: Any = convert({name: value}, _holder(name, found.item.type), "The runtime_env")
+    wrapped: Any = convert({name: value}, _wrapper_struct(name, found.item.type), "The runtime_env")
     return wrapped.value
 
 
 @functools.cache
-def _holder(name: str, type: Any) -> Any:
+def _wrapper_struct(name: str, type: Any) -> Any:
     """A struct with this one field, so that an error gives the whole path to what is wrong."""
     return msgspec.defstruct("Field", [("value", type)], rename={"value": name})

@@ -44,13 +44,13 @@ async def upload_package(agent: Agent, request: web.Request) -> web.Response:
     return web.Response()
 
 
-async def _body(request: web.Request, patience: float) -> AsyncIterator[bytes]:
+async def _body(request: web.Request, timeout: float) -> AsyncIterator[bytes]:
     while not request.content.at_eof():
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 chunk = await request.content.readany()
         except TimeoutError:
-            raise BadRequest(f"The upload stood still for {patience:g} s.") from None
+            raise BadRequest(f"The upload stood still for {timeout:g} s.") from None
         yield chunk
 
 

@@ -21,10 +21,15 @@ from remora.api import (
 from remora.api.provisional import Contribution, StoredPackage, remove_tree
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import Cache
-from remora_plugins.runtime_env.commands import own_program
-from remora_plugins.runtime_env.declared import Declarations, call_accept, call_unhurried, shown
+from remora_plugins.runtime_env.commands import program_command
+from remora_plugins.runtime_env.keyed_lock import KeyedLock
+from remora_plugins.runtime_env.registry import (
+    Registry,
+    call_accept,
+    call_without_time_limit,
+    redacted,
+)
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
-from remora_plugins.runtime_env.turns import Turns
 from remora_plugins.runtime_env.uploads import PREFIX, Uploads, named_by_content
 
 _FIRST_RETRY_SECONDS = 0.5
@@ -38,28 +43,26 @@ def is_wheel(uri: str) -> bool:
     return file_name(uri).endswith(".whl")
 
 
-class Sources:
-    """Also the `Packages` service."""
+class PackageService:
+    """Implements `Packages`, and a `Setup`'s `unpack` and `share`."""
 
-    def __init__(
-        self, agent: Agent, cache: Cache, uploads: Uploads, declared: Declarations
-    ) -> None:
+    def __init__(self, agent: Agent, cache: Cache, uploads: Uploads, registry: Registry) -> None:
         self._agent = agent
         self._settings = agent.settings(RuntimeEnvSettings)
         self._cache = cache
         self._uploads = uploads
-        self._declared = declared
-        self._turns = Turns()
+        self._registry = registry
+        self._locks = KeyedLock()
 
     async def stored(self) -> list[StoredPackage]:
         return await self._uploads.stored()
 
     async def accept(self, uri: str, job: Job, field: str) -> Sequence[Hold]:
-        scheme = self._declared.scheme(uri, field)
+        scheme = self._registry.scheme(uri, field)
         return await call_accept(scheme, uri, job) if scheme.item.accept else ()
 
     async def unpack(self, uri: str, setup: Setup, owner: str) -> Package:
-        scheme = self._declared.scheme(uri)
+        scheme = self._registry.scheme(uri)
         path, digest = await self._fetch(scheme, uri, setup, owner)
         if path.is_dir():
             return Package(uri=uri, directory=path)
@@ -69,7 +72,7 @@ class Sources:
         )
 
         async def fill(step: Step) -> None:
-            what, program = f"Unpacking {shown(uri)}", own_program("unpack")
+            what, program = f"Unpacking {redacted(uri)}", program_command("unpack")
             await step.run(what, *program, path, step.directory, layout, *self._limits())
             await remove_tree(self._agent, step.directory / "unpacking")
 
@@ -91,14 +94,14 @@ class Sources:
             )
 
             async def fill(step: Step) -> None:
-                what, archive = f"Packing {shown(package.uri)}", step.directory / "archive"
+                what, archive = f"Packing {redacted(package.uri)}", step.directory / "archive"
                 await step.run(
-                    what, *own_program("pack"), package.directory, archive, *self._limits()
+                    what, *program_command("pack"), package.directory, archive, *self._limits()
                 )
                 files.check_size(
                     archive.stat().st_size,
                     self._settings.max_package_size,
-                    f"Packed for Ray's workers, {shown(package.uri)}",
+                    f"Packed for Ray's workers, {redacted(package.uri)}",
                 )
 
             name, key = f"_ray_pkg_{digest[:40]}.zip", f"packed-{digest}"
@@ -112,13 +115,13 @@ class Sources:
     async def _fetch(
         self, scheme: Contribution, uri: str, setup: Setup, owner: str
     ) -> tuple[Path, str | None]:
-        """Jobs take turns and share no attempt, because each may bring its own credentials."""
+        """One fetch at a time for a URI. A failure is not shared: jobs have their own credentials."""
         wanted_at = time.monotonic()
-        async with (turn := self._turns.take(uri)), self._cache.draft_archive() as target:
+        async with (lock := self._locks.get(uri)), self._cache.draft_archive() as target:
             key, version = self._cache.source(uri) or ("", None)
             if uri.startswith(PREFIX) or not (key and await self._cache.use(key, owner)):
                 key, version = "", None
-            if not key or turn.last_done < wanted_at:
+            if not key or lock.last_done < wanted_at:
                 download = Download(
                     uri, target, version, int(self._settings.max_package_size), setup
                 )
@@ -126,7 +129,7 @@ class Sources:
                 if fetched.path:
                     return fetched.path, fetched.digest
                 if target.exists():
-                    files.check_size(target.stat().st_size, download.max_bytes, shown(uri))
+                    files.check_size(target.stat().st_size, download.max_bytes, redacted(uri))
                     key = await self._cache.commit_archive(
                         target,
                         "download",
@@ -134,20 +137,20 @@ class Sources:
                         fetched.version,
                         lambda k: self._cache.use(k, owner),
                     )
-                turn.last_done = time.monotonic()
+                lock.last_done = time.monotonic()
         if not (archive := self._cache.archive(key)):
-            raise JobFailure(f"The plugin {scheme.plugin!r} fetched nothing for {shown(uri)}.")
+            raise JobFailure(f"The plugin {scheme.plugin!r} fetched nothing for {redacted(uri)}.")
         return archive, key.rpartition("-")[2]
 
     async def _with_retries(self, scheme: Contribution, download: Download) -> Fetched:
         for number in range(self._settings.download_tries):
             await asyncio.sleep(number and _FIRST_RETRY_SECONDS * 2 ** (number - 1))
             try:
-                fetched: Fetched = await call_unhurried(
+                fetched: Fetched = await call_without_time_limit(
                     scheme, scheme.item.fetch, download, returns=Fetched
                 )
             except Unavailable as error:
-                problem = f"{shown(download.uri)} could not be fetched: {error}"
+                problem = f"{redacted(download.uri)} could not be fetched: {error}"
                 download.target.unlink(missing_ok=True)
             else:
                 return fetched
