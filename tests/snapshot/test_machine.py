@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from remora.api import Gpu, Machine
-from remora_plugins.machine.steady import steadied
+from remora_plugins.machine.deadband import apply_deadband
 from support.watching import PATIENT, snapshot_where
 
 GIB = 2**30
@@ -32,16 +32,16 @@ def test_figures_hold_still_through_the_noise_of_an_idle_machine():
         disk_used_bytes=10 * GIB + 4096,
         gpus=[replace(IDLE.gpus[0], percent=2)],
     )
-    assert steadied(IDLE, noisy) == IDLE
+    assert apply_deadband(IDLE, noisy) == IDLE
 
 
 def test_a_real_change_shows_and_so_does_a_slow_drift():
     busy = replace(IDLE, cpu_percent=80, ray="dead", gpus=[replace(IDLE.gpus[0], percent=None)])
-    assert steadied(IDLE, busy) == busy
+    assert apply_deadband(IDLE, busy) == busy
 
     shown = IDLE
     for used in range(10 * GIB, 20 * GIB, GIB // 10):
-        shown = steadied(shown, replace(IDLE, disk_used_bytes=used))
+        shown = apply_deadband(shown, replace(IDLE, disk_used_bytes=used))
         assert used - shown.disk_used_bytes < GIB
 
 

@@ -31,7 +31,7 @@ class _Reply(msgspec.Struct, frozen=True):
 
 
 class HelperProcess:
-    """Callers may come and go, and be cancelled: the process is `run`'s alone."""
+    """`run` owns the process, so cancelling a caller does not affect it."""
 
     def __init__(self, agent: Agent, *, start_timeout: float, idle_timeout: float) -> None:
         self._agent = agent
@@ -98,7 +98,7 @@ class HelperProcess:
             helper = child_process(
                 *(self._agent.ray_python, _HELPER, str(channel), address, ip),
                 env=self._agent.child_environment() | auth_variables(self._agent, address),
-                # Ray puts a driver's directory on its workers' import path, so it has no code.
+                # A directory with no code, because Ray puts it on its workers' import path.
                 cwd=self._directory,
                 stdout=log,
                 stderr=log,
@@ -108,7 +108,7 @@ class HelperProcess:
             await cleanup.enter_async_context(helper)
 
     def _expect(self, id: int, task: str, timeout: float) -> asyncio.Future[_Reply]:
-        # A thread cannot be interrupted, and must not act long after its caller gave up.
+        # A timeout kills the helper: its thread cannot be interrupted, and must not act later.
         problem = f"The bridge did not {task} within {timeout:g} s, and was ended; see {self._log}."
         overdue = self._loop.call_later(timeout, self._fail, problem)
         reply = self._pending[id] = self._loop.create_future()

@@ -35,7 +35,7 @@ class OnDemandBridge:
         home = self._agent.require(RayClusters).home
         if home is None:
             raise NotSupported("This needs Ray; start the agent with --gcs-address HOST:PORT.")
-        # Also tells of an outage at once, where Ray's own client would wait for a minute.
+        # Also detects an outage at once, where Ray's own client would wait for a minute.
         session = (await home.identity()).session
         if helper := self._helper_for(session):
             return helper

@@ -15,13 +15,13 @@ class FileBlobs:
     def __init__(self, journal: Journal, directory: Path) -> None:
         self._journal = journal
         self._directory = directory
-        self._arriving: set[str] = set()
+        self._being_written: set[str] = set()
         self._added = asyncio.Event()
         directory.mkdir(exist_ok=True)
 
     async def put(self, name: str, source: Path, ttl: float) -> None:
         file = uuid.uuid4().hex
-        self._arriving.add(file)
+        self._being_written.add(file)
         try:
             await asyncio.to_thread(_copy_durably, source, self._directory / file)
             await self._journal.write(
@@ -32,7 +32,7 @@ class FileBlobs:
                 )
             )
         finally:
-            self._arriving.discard(file)
+            self._being_written.discard(file)
             self._added.set()
 
     async def fetch(self, name: str, target: Path) -> bool:
@@ -40,7 +40,7 @@ class FileBlobs:
         rows = self._journal.read(sql, name, time.time())
         if not rows:
             return False
-        # Opened before the first await, so that an expiry cannot take the file from under us.
+        # Opened before the first await, so that an expiry cannot delete the file first.
         with (self._directory / rows[0][0]).open("rb") as blob:
             await asyncio.to_thread(shutil.copyfile, f"/proc/self/fd/{blob.fileno()}", target)
         return True
@@ -70,7 +70,7 @@ class FileBlobs:
     async def _remove_unleased_files(self) -> None:
         present = await asyncio.to_thread(os.listdir, self._directory)
         wanted = {file for (file,) in self._journal.read("SELECT file FROM embedded_blobs")}
-        for file in set(present) - wanted - self._arriving:
+        for file in set(present) - wanted - self._being_written:
             await asyncio.to_thread((self._directory / file).unlink, missing_ok=True)
 
 

@@ -31,11 +31,11 @@ class GcsBlobs:
         if size <= _LARGEST_IN_PROCESS_BYTES:
             await transfer.put(self._connection, name, source, ttl)
         else:
-            await self._in_own_process(name, source, ttl)
+            await self._in_child_process(name, source, ttl)
 
     async def fetch(self, name: str, target: Path) -> bool:
         found = await transfer.exists(self._connection, name)
-        return found and await self._in_own_process(name, target, None)
+        return found and await self._in_child_process(name, target, None)
 
     async def lease(self, name: str, ttl: float) -> bool:
         return await transfer.lease(self._connection, name, ttl)
@@ -46,16 +46,16 @@ class GcsBlobs:
         )
         return [key.decode(errors="replace").removeprefix(transfer.SCHEME) for key in reply.results]
 
-    async def _in_own_process(self, name: str, path: Path, ttl: float | None) -> bool:
-        # The order goes through a pipe, because it holds the token.
-        order = transfer.Order(
+    async def _in_child_process(self, name: str, path: Path, ttl: float | None) -> bool:
+        # The request goes through a pipe, because it holds the token.
+        request = transfer.Request(
             self._connection.address, self._connection.token, name, str(path), ttl
         )
         command = (sys.executable, "-P", "-m", transfer.__name__)
         async with self._transfers, child_process(*command, stdin=PIPE, stdout=PIPE) as process:
             assert process.stdin
             assert process.stdout
-            process.stdin.write(msgspec.json.encode(order) + b"\n")
+            process.stdin.write(msgspec.json.encode(request) + b"\n")
             output = await process.stdout.read()
             await process.wait()
         if process.returncode:

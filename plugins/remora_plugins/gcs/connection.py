@@ -25,7 +25,7 @@ class Connection:
         self.token = token
         self._channel = Channel(*split_address(address), ssl=_tls())
         self.sends_token = bool(token)
-        self._greeted: object = None
+        self._known_socket: object = None
         self.cluster_id = ""
         self.next_greeting = asyncio.Event()
 
@@ -37,7 +37,7 @@ class Connection:
         """Return the reply, or None if what it names does not exist."""
         try:
             async with asyncio.timeout(timeout):
-                await self._greet()
+                await self._handshake_if_new()
                 metadata = self._credentials(self.sends_token) | {"ray_cluster_id": self.cluster_id}
                 reply = await self._send(name, fields, metadata)
         except TimeoutError:
@@ -59,16 +59,16 @@ class Connection:
             raise Unavailable(f"The GCS at {self.address} failed {name}: {reply.status.message}.")
         return reply if reply.status.code == _OK else None
 
-    async def _greet(self) -> None:
-        """The channel reconnects by itself, and whoever answers then may be a new head."""
+    async def _handshake_if_new(self) -> None:
+        """The channel reconnects by itself, and a new socket may lead to a new head."""
         socket = await self._channel.__connect__()
-        if socket is not self._greeted:
-            self.cluster_id = (await self._introduce()).cluster_id.hex()
-            self._greeted = socket
+        if socket is not self._known_socket:
+            self.cluster_id = (await self._get_cluster_id()).cluster_id.hex()
+            self._known_socket = socket
             self.next_greeting.set()
             self.next_greeting = asyncio.Event()
 
-    async def _introduce(self) -> Any:
+    async def _get_cluster_id(self) -> Any:
         """A GCS with authentication disabled refuses any token, and has no other way to say so."""
         try:
             reply = await self._send("GetClusterId", {}, self._credentials(True))

@@ -22,7 +22,7 @@ class GcsStore:
         try:
             await self._call("InternalKVExists", key=b"ping", namespace=_NAMESPACE)
         except asyncio.CancelledError:
-            # A head whose machine has vanished never closes its end, and we would wait on it.
+            # If the head's machine is gone, the socket stays half open, so drop it.
             self._connection.close()
             raise
 

@@ -1,4 +1,4 @@
-"""Moving one package to or from the GCS. As a program, it reads one `Order` and does that."""
+"""Moving one package to or from the GCS. As a program, it reads one `Request` and does that."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ _LONGEST_PIN_SECONDS = 2**31 // 1000 - 1  # The GCS counts it in milliseconds, i
 _PUT_TRIES = 3
 
 
-class Order(msgspec.Struct):
+class Request(msgspec.Struct):
     """With a `ttl` the file is put, and without one it is fetched."""
 
     address: str
@@ -53,7 +53,7 @@ async def lease(gcs: Connection, name: str, ttl: float) -> bool:
 async def put(gcs: Connection, name: str, source: Path, ttl: float) -> None:
     content = await asyncio.to_thread(source.read_bytes)
     limit = min(CALL_SECONDS + len(content) / 2**20, _TRANSFER_SECONDS)
-    # Pinned before, so that a crash leaves nothing for ever, and after, for the full lease.
+    # Pinned before, so that a crash cannot leak the package, and after, for the full lease.
     for _ in range(_PUT_TRIES):
         await lease(gcs, name, ttl)
         await gcs.call(
@@ -75,12 +75,12 @@ def _key(name: str) -> bytes:
     return (SCHEME + name).encode()
 
 
-async def _carry_out(order: Order) -> Result:
-    gcs = Connection(order.address, order.token)
+async def _perform(request: Request) -> Result:
+    gcs = Connection(request.address, request.token)
     try:
-        if order.ttl is None:
-            return Result(found=await _fetch(gcs, order.name, Path(order.path)))
-        await put(gcs, order.name, Path(order.path), order.ttl)
+        if request.ttl is None:
+            return Result(found=await _fetch(gcs, request.name, Path(request.path)))
+        await put(gcs, request.name, Path(request.path), request.ttl)
     except Unavailable as error:
         return Result(problem=str(error))
     except OSError as error:
@@ -90,8 +90,8 @@ async def _carry_out(order: Order) -> Result:
     return Result()
 
 
-def _end_with_the_agent() -> None:
-    """The agent holds our input open, and nobody else is waiting for the transfer."""
+def _exit_with_agent() -> None:
+    """The agent keeps our stdin open, so this read returns when the agent dies."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 
@@ -99,8 +99,8 @@ def _end_with_the_agent() -> None:
 def _main() -> None:
     line = sys.stdin.buffer.readline()
     if line.endswith(b"\n"):
-        threading.Thread(target=_end_with_the_agent, daemon=True).start()
-        result = asyncio.run(_carry_out(msgspec.json.decode(line, type=Order)))
+        threading.Thread(target=_exit_with_agent, daemon=True).start()
+        result = asyncio.run(_perform(msgspec.json.decode(line, type=Request)))
         with contextlib.suppress(BrokenPipeError):
             os.write(sys.stdout.fileno(), msgspec.json.encode(result))
 

@@ -10,7 +10,7 @@ from remora.api.provisional import home_cluster
 
 REMORA_API = 1
 
-# With no cluster to ask, we claim the release whose Jobs API we serve, so that clients use it all.
+# With no cluster to ask, report the release whose Jobs API we serve, so clients use all of it.
 _RAY_VERSION_SERVED = "2.61.0"
 
 table = Routes()
@@ -92,7 +92,7 @@ async def _raylet_problem(agent: Agent) -> str | None:
     try:
         node = await cluster.local_node(fresh=True)
     except Unavailable:
-        # As in Ray: a probe must not restart every worker because the head is away.
+        # As in Ray: a probe must not restart every worker because the head is down.
         return None
     if node is None:
         return "No Ray node of this cluster runs on this machine."

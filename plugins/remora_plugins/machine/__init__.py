@@ -13,7 +13,7 @@ REMORA_API = 1
 
 @hookimpl
 async def node_report(agent: Agent) -> Machine:
-    return await _gauges(agent).steady()
+    return await _gauges(agent).filtered()
 
 
 @hookimpl

@@ -9,12 +9,12 @@ import psutil
 
 from remora.api import Agent, Gpu, Machine
 from remora.api.provisional import home_cluster
+from remora_plugins.machine.deadband import apply_deadband
 from remora_plugins.machine.gpus import read_gpus
 from remora_plugins.machine.raylet import Raylet
-from remora_plugins.machine.steady import steadied
 
 _FRESH_SECONDS = 4.0
-_PATIENCE_SECONDS = 0.5
+_SLOW_SOURCE_WAIT_SECONDS = 0.5
 # CPU use is an average since the last reading, unless that was too long ago to say much of now.
 _LONGEST_CPU_WINDOW_SECONDS = 120
 _SHORTEST_CPU_WINDOW_SECONDS = 0.1
@@ -25,25 +25,25 @@ class Gauges:
         home = home_cluster(agent)
         self._agent = agent
         self._raylet = Raylet(home) if home else None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._exact: Machine | None = None
-        self._steady: Machine | None = None
+        self._filtered: Machine | None = None
         self._measured = float("-inf")
         self._gpus: list[Gpu] = []
-        self._asking: dict[str, asyncio.Task[None]] = {}
+        self._refreshing: dict[str, asyncio.Task[None]] = {}
 
     async def exact(self) -> Machine:
-        async with self._turn:
+        async with self._lock:
             age = time.monotonic() - self._measured
             if self._exact is None or age > _FRESH_SECONDS:
                 self._exact = await self._measure(age)
                 self._measured = time.monotonic()
             return self._exact
 
-    async def steady(self) -> Machine:
+    async def filtered(self) -> Machine:
         now = await self.exact()
-        self._steady = steadied(self._steady or now, now)
-        return self._steady
+        self._filtered = apply_deadband(self._filtered or now, now)
+        return self._filtered
 
     async def _measure(self, age: float) -> Machine:
         if age > _LONGEST_CPU_WINDOW_SECONDS:
@@ -51,7 +51,7 @@ class Gauges:
             await asyncio.sleep(_SHORTEST_CPU_WINDOW_SECONDS)
         cpu_percent, memory = psutil.cpu_percent(), psutil.virtual_memory()
         disk = shutil.disk_usage(self._agent.state_dir)
-        await self._ask_slow_sources()
+        await self._refresh_slow_sources()
         return Machine(
             cpus=os.cpu_count() or 1,
             cpu_percent=cpu_percent,
@@ -64,14 +64,16 @@ class Gauges:
             ray=self._raylet.health if self._raylet else None,
         )
 
-    async def _ask_slow_sources(self) -> None:
-        """nvidia-smi and the GCS can take seconds, and then their answers serve the next caller."""
-        self._asking = {name: task for name, task in self._asking.items() if not task.done()}
-        if "gpus" not in self._asking:
-            self._asking["gpus"] = self._agent.spawn(self._read_gpus())
-        if self._raylet and "ray" not in self._asking:
-            self._asking["ray"] = self._agent.spawn(self._raylet.refresh())
-        await asyncio.wait(self._asking.values(), timeout=_PATIENCE_SECONDS)
+    async def _refresh_slow_sources(self) -> None:
+        """nvidia-smi and the GCS can take seconds. A late answer is kept for the next caller."""
+        self._refreshing = {
+            name: task for name, task in self._refreshing.items() if not task.done()
+        }
+        if "gpus" not in self._refreshing:
+            self._refreshing["gpus"] = self._agent.spawn(self._read_gpus())
+        if self._raylet and "ray" not in self._refreshing:
+            self._refreshing["ray"] = self._agent.spawn(self._raylet.refresh())
+        await asyncio.wait(self._refreshing.values(), timeout=_SLOW_SOURCE_WAIT_SECONDS)
 
     async def _read_gpus(self) -> None:
         self._gpus = await read_gpus(self._agent)

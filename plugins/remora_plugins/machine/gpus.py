@@ -39,12 +39,12 @@ def _gpu(index: str, busy: str, used: str, total: str, name: str) -> Gpu:
     return Gpu(
         index=int(index),
         name=name,
-        percent=_figure(busy, 1),
-        memory_used_bytes=_figure(used, _MIB),
-        memory_total_bytes=_figure(total, _MIB),
+        percent=_number(busy, 1),
+        memory_used_bytes=_number(used, _MIB),
+        memory_total_bytes=_number(total, _MIB),
     )
 
 
-def _figure(text: str, unit: int) -> int | None:
+def _number(text: str, unit: int) -> int | None:
     """Some devices give "[N/A]"."""
     return round(float(text) * unit) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text) else None

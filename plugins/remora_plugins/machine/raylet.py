@@ -16,7 +16,7 @@ from remora.api.provisional import find_raylet
 
 Health = Literal["alive", "dead", "absent", "unknown"]
 
-_ASK_SECONDS = 30
+_POLL_SECONDS = 30
 _RECHECK_SECONDS = 600
 
 
@@ -24,18 +24,18 @@ class Raylet:
     def __init__(self, home: RayCluster) -> None:
         self._home = home
         self._health: Health = "unknown"
-        self._ask_at = 0.0
+        self._next_poll = 0.0
         self._node_id: str | None = None
         self._process: psutil.Process | None = None
 
     @property
     def health(self) -> Health:
         if self._health == "alive" and self._process and not _runs(self._process):
-            self._health, self._ask_at = "dead", time.monotonic() + _ASK_SECONDS
+            self._health, self._next_poll = "dead", time.monotonic() + _POLL_SECONDS
         return self._health
 
     async def refresh(self) -> None:
-        if time.monotonic() < self._ask_at:
+        if time.monotonic() < self._next_poll:
             return
         try:
             node = await self._home.local_node(fresh=True)
@@ -46,7 +46,7 @@ class Raylet:
             self._node_id, self._process = node.id, await asyncio.to_thread(_find, node)
         self._health = "absent" if node is None else "alive" if node.alive else "dead"
         watching = self._health == "alive" and self._process
-        self._ask_at = time.monotonic() + (_RECHECK_SECONDS if watching else _ASK_SECONDS)
+        self._next_poll = time.monotonic() + (_RECHECK_SECONDS if watching else _POLL_SECONDS)
 
 
 def _find(node: RayNode) -> psutil.Process | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from remora.api import Agent, JobEvent, Metric, Route, Routes, hookimpl
-from remora_plugins.metrics.own import Transitions, agent_metrics, job_metrics
+from remora_plugins.metrics.built_in import Transitions, agent_metrics, job_metrics
 
 if TYPE_CHECKING:
     import prometheus_client

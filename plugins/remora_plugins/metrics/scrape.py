@@ -13,7 +13,7 @@ from remora.api.provisional import Implementation
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 _COLLECTED = "remora_plugin_metrics_up"
 _NAME = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*")
 _LABEL = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
@@ -21,7 +21,7 @@ _LABEL = re.compile(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*")
 
 @dataclass(frozen=True)
 class _Families:
-    """What prometheus-client knows how to write."""
+    """A collector, which is what prometheus-client's `generate_latest` takes."""
 
     families: list[Family]
 
@@ -31,7 +31,7 @@ class _Families:
 
 async def scrape_plugins(agent: Agent) -> bytes:
     hooks = agent.implementations("metrics")
-    answers = await asyncio.gather(*(_ask(hook) for hook in hooks))
+    answers = await asyncio.gather(*(_collect(hook) for hook in hooks))
     taken = {_COLLECTED}
     texts, outcomes = [], []
     for hook, answer in zip(hooks, answers, strict=True):
@@ -46,11 +46,11 @@ async def scrape_plugins(agent: Agent) -> bytes:
     return b"".join([*texts, _text(outcomes, set())])
 
 
-async def _ask(hook: Implementation) -> Iterable[Metric | Family] | None:
+async def _collect(hook: Implementation) -> Iterable[Metric | Family] | None:
     try:
-        return await asyncio.wait_for(hook(), _PATIENCE_SECONDS) or ()
+        return await asyncio.wait_for(hook(), _TIMEOUT_SECONDS) or ()
     except TimeoutError:
-        hook.report(f"it gave no metrics within {_PATIENCE_SECONDS} s")
+        hook.report(f"it gave no metrics within {_TIMEOUT_SECONDS} s")
     except RemoraError:
         pass  # The host has noted it as that plugin's last error.
     return None

@@ -92,7 +92,7 @@ def _parameters(route: Route, schemas: _Schemas) -> list[Json]:
 
 
 def _describable(type: Any) -> bool:
-    """One plugin's odd type must not cost the others their document."""
+    """A type that has no JSON Schema is left out, so that it does not fail the whole document."""
     try:
         msgspec.json.schema(type, schema_hook=_anything)
     except (TypeError, NameError):

@@ -87,7 +87,7 @@ async def authenticate(agent: Agent, request: web.Request) -> web.Response:
 
 
 def _file(name: str) -> web.Response:
-    # Picked from a listing, so that no name can lead anywhere else.
+    # Matched against a listing, which rules out path traversal.
     for path in _FILES.iterdir():
         if path.name == name and (kind := _TYPES.get(path.suffix)):
             body = path.read_bytes()

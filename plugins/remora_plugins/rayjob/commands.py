@@ -50,7 +50,7 @@ def apply(
     documents = [found for f in files for found in read_documents(f.read(), f"The file {f.name}")]
     read_manifests(documents)  # So that a mistake shows before a long upload.
     paths = [Path(file.name) for file in files]
-    items = [_for_the_agent(client, found, working_dir, paths) for found in objects(documents)]
+    items = [_prepare_document(client, found, working_dir, paths) for found in objects(documents)]
     applied = client.request("POST", _ROOT, Applied, json={"kind": "List", "items": items})
     if applied.notice:
         print_notice(applied.notice)
@@ -118,10 +118,10 @@ def logs(client: Client, name: str, follow: bool, tail: int | None) -> None:
         return _print_log(client, status.job_ids[-1], follow=False, lines=tail)
     printed = max(len(status.job_ids) - 1, 0)
 
-    def has_news(found: RayJob) -> bool:
-        return len(found.status.job_ids) > printed or _at_rest(found)
+    def has_progressed(found: RayJob) -> bool:
+        return len(found.status.job_ids) > printed or _is_settled(found)
 
-    while len((status := client.poll(path, RayJob, has_news).status).job_ids) > printed:
+    while len((status := client.poll(path, RayJob, has_progressed).status).job_ids) > printed:
         _print_log(client, status.job_ids[printed], follow=True, lines=tail)
         printed, tail = printed + 1, None
     if status.job_deployment_status is not Phase.COMPLETE:
@@ -136,7 +136,7 @@ def suspend(client: Client, name: str) -> None:
     """Stop a RayJob's job and remove its cluster, and wait until that is done."""
     path = _path(client, name)
     client.request("POST", f"{path}/suspend")
-    found = client.poll(path, RayJob, lambda now: _at_rest(now) or not now.spec.get("suspend"))
+    found = client.poll(path, RayJob, lambda now: _is_settled(now) or not now.spec.get("suspend"))
     click.echo(f"rayjob/{found.metadata.name} {_deployment(found).lower()}")
 
 
@@ -161,12 +161,14 @@ def delete(client: Client, names: tuple[str, ...]) -> None:
         except NotFound as error:
             unknown.append(str(error))
         else:
-            click.echo(f"rayjob/{_bare(name)} {'deleted' if gone else 'is being deleted'}")
+            click.echo(
+                f"rayjob/{_without_prefix(name)} {'deleted' if gone else 'is being deleted'}"
+            )
     if unknown:
         raise NotFound(" ".join(dict.fromkeys(unknown)))
 
 
-def _for_the_agent(
+def _prepare_document(
     client: Client, document: dict[str, Any], working_dir: str | None, manifests: list[Path]
 ) -> object:
     """Return the document with what its runtime environment needs from this machine uploaded."""
@@ -178,14 +180,16 @@ def _for_the_agent(
         name = metadata.get("name") if isinstance(metadata, dict) else None
         return {"kind": document["kind"], "metadata": {"name": name}}
     runtime_env = runtime_env_of(document) | ({"working_dir": working_dir} if working_dir else {})
-    uploaded = msgspec.json.encode(_upload_without(client, runtime_env, manifests)).decode()
+    uploaded = msgspec.json.encode(
+        _upload_without_manifests(client, runtime_env, manifests)
+    ).decode()
     return document | {"spec": document["spec"] | {"runtimeEnv": None, "runtimeEnvYAML": uploaded}}
 
 
-def _upload_without(
+def _upload_without_manifests(
     client: Client, runtime_env: dict[str, Any], manifests: list[Path]
 ) -> dict[str, Any]:
-    """A manifest is not code: to edit one must change no package, and it may hold a Secret."""
+    """Editing a manifest must not change the package's hash, and a manifest may hold a Secret."""
     given = runtime_env.get("excludes") or []
     patterns = [*convert(given, list[str], "The runtime_env's excludes")]
     if isinstance(working_dir := runtime_env.get("working_dir"), str):
@@ -198,14 +202,14 @@ def _upload_without(
     return uploaded | ({"excludes": given} if given else {})
 
 
-def _bare(name: str) -> str:
+def _without_prefix(name: str) -> str:
     return name.removeprefix("rayjob/")
 
 
 def _path(client: Client, name: str) -> str:
-    if not _bare(name).strip("."):
+    if not _without_prefix(name).strip("."):
         raise NotFound(f"There is no RayJob {name!r}.")
-    return f"{_ROOT}/{client.quote(_bare(name))}"
+    return f"{_ROOT}/{client.quote(_without_prefix(name))}"
 
 
 def _all_rayjobs(client: Client) -> Iterator[RayJob]:
@@ -226,7 +230,7 @@ def _row(found: RayJob) -> tuple[object, ...]:
     return found.metadata.name, status.job_status, _deployment(found), *place
 
 
-def _at_rest(found: RayJob) -> bool:
+def _is_settled(found: RayJob) -> bool:
     phase = found.status.job_deployment_status
     return phase.final or (phase is Phase.SUSPENDED and bool(found.spec.get("suspend")))
 

@@ -38,7 +38,7 @@ def read_documents(source: bytes | str, subject: str) -> list[Any]:
     try:
         # PowerShell's `kubectl get -o yaml > job.yaml` writes UTF-16.
         text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
-        return [found for found in map(_Expansion().plain, _parse(text)) if found is not None]
+        return [found for found in map(_AliasExpander().expand, _parse(text)) if found is not None]
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a secret.
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -60,20 +60,20 @@ def _parse(text: str) -> list[Any]:
     return list(yaml.load_all(text, _Loader))
 
 
-class _Expansion:
+class _AliasExpander:
     """Copies what aliases share, within a budget: a few lines of them can stand for gigabytes."""
 
     def __init__(self) -> None:
         self._room = _MAX_EXPANDED_SIZE
 
-    def plain(self, value: Any, depth: int = 0) -> Any:
+    def expand(self, value: Any, depth: int = 0) -> Any:
         self._room -= 8 + (len(value.encode()) if isinstance(value, str) else 0)
         if self._room < 0 or depth > _MAX_DEPTH:
             raise OverflowError
         if isinstance(value, dict):
-            return {self.plain(str(k)): self.plain(v, depth + 1) for k, v in value.items()}
+            return {self.expand(str(k)): self.expand(v, depth + 1) for k, v in value.items()}
         if isinstance(value, list):
-            return [self.plain(item, depth + 1) for item in value]
+            return [self.expand(item, depth + 1) for item in value]
         if isinstance(value, float) and not math.isfinite(value):
             raise ValueError
         if not isinstance(value, str | int | float | None):

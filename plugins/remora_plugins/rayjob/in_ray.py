@@ -23,8 +23,8 @@ def start_head(*arguments: str) -> None:
     main()
 
 
-def reserve(address: str, amounts_json: str, receipt: str) -> None:
-    """Hold the entrypoint's resources until we are ended. The receipt has the job's variables."""
+def reserve(address: str, amounts_json: str, result_file: str) -> None:
+    """Hold the entrypoint's resources until killed. `result_file` gets the job's variables."""
     import ray
     from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
@@ -38,9 +38,9 @@ def reserve(address: str, amounts_json: str, receipt: str) -> None:
         probe = ray.remote(num_cpus=0, num_gpus=amounts["GPU"], scheduling_strategy=inside)
         devices = ray.get(probe(lambda: ray.get_gpu_ids()).remote())
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, devices))
-    with open(f"{receipt}.draft", "w") as file:
+    with open(f"{result_file}.draft", "w") as file:
         json.dump(variables, file)
-    os.replace(file.name, receipt)
+    os.replace(file.name, result_file)
     while True:
         signal.pause()
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from remora.api import BadRequest
 
 # Each pod has its own ports, files and cgroup. Heads that share a machine get theirs from us.
-_OURS = re.compile(
+_SET_BY_US = re.compile(
     r"address|temp-dir|autoscaling-config|include-dashboard|dashboard-.*|redis-.*|(.*-)?port(-list)?"
     r"|.*-socket-name|enable-resource-isolation|system-reserved-.*|cgroup-path|help"
 )
@@ -33,7 +33,7 @@ def usable_params(
             continue
         # This keeps tasks for the workers. Here there are none, and tasks would wait for ever.
         leaves_work_to_workers = has_workers and name in ("num-cpus", "num-gpus") and value == "0"
-        ours = name in _ALWAYS_ON or _OURS.fullmatch(name)
+        ours = name in _ALWAYS_ON or _SET_BY_US.fullmatch(name)
         if ours or leaves_work_to_workers or _POD_VARIABLE.search(value):
             ignored.append(name)
         else:

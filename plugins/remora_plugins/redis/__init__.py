@@ -19,7 +19,7 @@ def open_store(agent: Agent, address: str | None) -> AbstractAsyncContextManager
         return None
     settings = agent.settings(RedisSettings)
     server = parse_address(address, settings)
-    # Only now, because redis-py costs megabytes that the other stores' agents should not pay.
+    # Imported here, because redis-py takes megabytes that other stores do not need.
     from remora_plugins.redis.store import open_redis
 
     return open_redis(server, settings)

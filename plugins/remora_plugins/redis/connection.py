@@ -42,18 +42,18 @@ class Connection:
             await self._pool.disconnect()
 
     async def call(self, *command: str | bytes | int) -> Any:
-        with self._our_errors():
+        with self._translate_errors():
             return await self._client.execute_command(*command)  # type: ignore[no-untyped-call]
 
     async def atomically(self, *commands: Command) -> list[Any]:
-        with self._our_errors():
+        with self._translate_errors():
             async with self._client.pipeline(transaction=True) as transaction:
                 for command in commands:
                     transaction.execute_command(*command)
                 return await transaction.execute()
 
     @contextlib.contextmanager
-    def _our_errors(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except RedisError as error:

@@ -8,8 +8,8 @@ from remora_plugins.resources import ledger
 from remora_plugins.resources.amounts import check_amounts
 from remora_plugins.resources.capacity import ResourceSettings, declared_capacity
 from remora_plugins.resources.ledger import Ledger
+from remora_plugins.resources.ray_reservations import RayReservations
 from remora_plugins.resources.selectors import check_selector
-from remora_plugins.resources.through_ray import RayReservations
 
 REMORA_API = 1
 

@@ -13,7 +13,7 @@ UNSCHEDULABLE = "JOB_SUPERVISOR_ACTOR_UNSCHEDULABLE"
 _LARGEST = 9e14
 _FIELDS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 _DEVICES = ("GPU", "TPU", "NPU", "HPU", "MLU", "neuron_cores", "FURIOSA", "MBLT", "RBLN", "TTNPU")
-_RAYS_OWN = ("bundle", "object_store_memory")
+_MANAGED_BY_RAY = ("bundle", "object_store_memory")
 
 
 def units(amount: float) -> int:
@@ -24,7 +24,7 @@ def check_amounts(amounts: Mapping[str, float]) -> None:
     """Refuse what Ray would reject, round to nothing or miscount."""
     for name, amount in amounts.items():
         field = f"entrypoint_{_FIELDS.get(name) or f'resources[{name[:80]!r}]'}"
-        if name in _RAYS_OWN:
+        if name in _MANAGED_BY_RAY:
             raise BadRequest(f"The {field} cannot be reserved, because Ray manages it itself.")
         if not 1 / UNITS_IN_ONE <= amount <= _LARGEST:
             raise BadRequest(f"The {field} is {amount:g}, and must be from 0.0001 to {_LARGEST:g}.")

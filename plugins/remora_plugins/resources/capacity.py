@@ -1,4 +1,4 @@
-"""The [resources] section, and what this node has where that is silent."""
+"""The [resources] section, and detecting the capacity that it does not set."""
 
 import contextlib
 import os

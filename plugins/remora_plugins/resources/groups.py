@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from remora.api import Agent, Bridge, Job, RayCluster, RayClusters, RayPlacementGroup, Unavailable
 from remora.api.provisional import Placement
-from remora_plugins.resources.recent import Recent
+from remora_plugins.resources.shared_read import SharedRead
 
 HOLD_KIND = "placement_group"
 
@@ -52,11 +52,11 @@ def node_of(group: RayPlacementGroup) -> str | None:
 class Groups:
     """Changes go through the bridge. Reads go to the GCS, so that waiting needs no bridge."""
 
-    def __init__(self, agent: Agent, in_doubt: Callable[[], None]) -> None:
+    def __init__(self, agent: Agent, request_sweep: Callable[[], None]) -> None:
         self._agent = agent
-        self._in_doubt = in_doubt
+        self._request_sweep = request_sweep
         self._changing: dict[str, asyncio.Task[Any]] = {}
-        self.live = Recent(self._read_live)
+        self.live = SharedRead(self._read_live)
 
     async def place(
         self, name: str, bundle: dict[str, float], selector: dict[str, str]
@@ -77,20 +77,20 @@ class Groups:
         )
         return Placement(agent_id=self._agent.id, env=variables, gpu_slots=slots)
 
-    async def settle(self, name: str) -> None:
-        """Wait for the change of a caller who has been cancelled."""
+    async def wait_for_change(self, name: str) -> None:
+        """Wait for a change in progress, whose caller may have been cancelled."""
         while change := self._changing.get(name):
             await asyncio.wait([change])
 
     async def _change(self, function: str, name: str, **arguments: object) -> Any:
-        """One change to a name at a time, each to its end, so no removal overtakes a creation."""
+        """Serialize the changes to one name, so that a removal cannot overtake a creation."""
 
         def finished(change: asyncio.Task[Any]) -> None:
             del self._changing[name]
             if not change.cancelled() and isinstance(change.exception(), Unavailable):
-                self._in_doubt()  # The request may still be on its way to the GCS.
+                self._request_sweep()  # The request may still be on its way to the GCS.
 
-        await self.settle(name)
+        await self.wait_for_change(name)
         bridge = self._agent.require(Bridge)
         call = bridge.call(_SCRIPT, function, timeout=_CHANGE_SECONDS, name=name, **arguments)
         change = self._changing[name] = asyncio.create_task(call)

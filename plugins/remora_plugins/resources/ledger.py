@@ -52,7 +52,7 @@ class Ledger:
                 self._grant(hold.owner, msgspec.json.decode(hold.key, type=Share))
 
     async def check(self, wanted: Resources) -> None:
-        if problem := self._why_never(wanted):
+        if problem := self._why_infeasible(wanted):
             raise BadRequest(problem)
 
     async def reserve(
@@ -61,7 +61,7 @@ class Ledger:
         owner = job.attempt_key
         if owner not in self._shares:
             # The node may have been restarted with less than it had at submission.
-            if problem := self._why_never(wanted):
+            if problem := self._why_infeasible(wanted):
                 raise JobFailure(problem, UNSCHEDULABLE)
             if wanted.amounts:
                 explain(
@@ -71,11 +71,11 @@ class Ledger:
             await self._acquire(job, wanted)
         gpus, ours = self._shares[owner].gpus, self._capacity.gpu_ids
         listed = _own_gpu_list(job) or []
-        by_place = not set(listed) <= set(ours)
+        by_index = not set(listed) <= set(ours)
         return Placement(
             agent_id=self._agent.id,
             env={GPU_VARIABLE: ",".join(gpus)} if gpus else {},
-            gpu_slots=[ours.index(id) for id in gpus if by_place and id in ours],
+            gpu_slots=[ours.index(id) for id in gpus if by_index and id in ours],
         )
 
     async def _acquire(self, job: Job, wanted: Resources) -> None:
@@ -95,7 +95,7 @@ class Ledger:
             raise
 
     def _usable_gpus(self, job: Job, wanted: Resources) -> list[str]:
-        """A job's own list names some of the node's GPUs, or else stands for the first of them."""
+        """If the job's own list has ids that the node lacks, it means the node's first N GPUs."""
         ours, listed = self._capacity.gpu_ids, _own_gpu_list(job)
         if listed is None:
             return ours
@@ -142,7 +142,7 @@ class Ledger:
             self._free_gpus.update(share.gpus)
             self._admit_soon()
 
-    def _why_never(self, wanted: Resources) -> str | None:
+    def _why_infeasible(self, wanted: Resources) -> str | None:
         if not covers(self._capacity.amounts, wanted.amounts):
             has = self._describe_total(wanted)
         elif not matches(wanted.labels, self._capacity.labels):

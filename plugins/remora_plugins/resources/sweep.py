@@ -8,11 +8,11 @@ from remora.api import Agent, Cluster, Jobs, Unavailable
 from remora_plugins.resources.capacity import ResourceSettings
 from remora_plugins.resources.groups import GroupName, Groups, require_home
 
-_SETTLE_SECONDS = 2
+_DEBOUNCE_SECONDS = 2
 
 
 class Sweeper:
-    """Every agent sweeps at its start, and after a change that it lost sight of.
+    """Every agent sweeps at its start, and after a change whose result is unknown.
 
     When a node dies, Ray moves its groups to other nodes, and their owner is not there to remove
     them. So the head's agent also sweeps at intervals. The others send nothing while idle.
@@ -36,7 +36,7 @@ class Sweeper:
                 again = True
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._due.wait(), self._interval if again else None)
-                await asyncio.sleep(_SETTLE_SECONDS)
+                await asyncio.sleep(_DEBOUNCE_SECONDS)
 
     async def _sweep(self) -> None:
         live = await self._groups.live.now()
@@ -49,7 +49,7 @@ class Sweeper:
                     await self._groups.remove(group.name, group.id)
                     self._agent.log.info("Removed the abandoned reservation %s.", group.name)
             except Unavailable as error:
-                outage = error  # One silent owner must not shield the groups after its own.
+                outage = error  # An unreachable owner must not end the sweep early.
         if outage:
             raise outage
 

@@ -11,7 +11,7 @@ _SCRIPT = Path(__file__).with_name("in_ray.py")
 _CONTROLLER = ("serve", "SERVE_CONTROLLER_ACTOR")
 _READ_SECONDS = 60
 _CHANGE_SECONDS = 180
-_LOOK_SECONDS = 20
+_FIND_SECONDS = 20
 _NOT_RUNNING: dict[str, Any] = {
     "controller_info": {},
     "proxies": {},
@@ -59,7 +59,7 @@ class Relay:
 
     async def _may_be_running(self) -> bool:
         bridge, home = self._agent.find(Bridge), home_cluster(self._agent)
-        # A cluster can have very many actors, so they are listed only to spare a bridge.
+        # A cluster can have very many actors, so list them only to avoid starting a bridge.
         if self._was_running and bridge and bridge.running:
             return True
         actors = await home.actors() if home else []
@@ -78,7 +78,7 @@ class Relay:
                 'Serve needs a Ray cluster: `pip install "ray[serve]"`, start Ray, and start '
                 "the agent with --gcs-address HOST:PORT."
             )
-        self._installed = self._installed or await self._look_for_serve()
+        self._installed = self._installed or await self._is_installed()
         if not self._installed:
             raise NotSupported(self._not_installed())
 
@@ -86,11 +86,11 @@ class Relay:
         python = self._agent.ray_python
         return f'Serve is not installed for {python}; run `pip install "ray[serve]"` there.'
 
-    async def _look_for_serve(self) -> bool:
+    async def _is_installed(self) -> bool:
         python, env = self._agent.ray_python, self._agent.child_environment()
         try:
             async with child_process(python, "-c", _FIND_SERVE, env=env, cwd="/") as process:
-                return await asyncio.wait_for(process.wait(), _LOOK_SECONDS) == 0
+                return await asyncio.wait_for(process.wait(), _FIND_SECONDS) == 0
         except OSError as error:
             cause = error.strerror or "it does not answer"
             raise Unavailable(f"The interpreter {python} cannot be run: {cause}.") from None

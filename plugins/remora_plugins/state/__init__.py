@@ -6,7 +6,7 @@ from functools import partial
 from aiohttp import web
 
 from remora.api import Agent, NotSupported, Route, hookimpl
-from remora_plugins.state import dashboard_key, lists, log_routes
+from remora_plugins.state import dashboard_key, log_routes, ray_routes
 from remora_plugins.state.envelope import failure
 
 REMORA_API = 1
@@ -24,7 +24,7 @@ async def other_state(agent: Agent, request: web.Request) -> web.Response:
 
 @hookimpl
 def routes() -> Iterable[Route]:
-    return [*lists.table, *log_routes.table, Route("GET", "/api/v0/{other:.*}", other_state)]
+    return [*ray_routes.table, *log_routes.table, Route("GET", "/api/v0/{other:.*}", other_state)]
 
 
 @hookimpl

@@ -44,15 +44,15 @@ async def _take_key(agent: Agent, home: RayCluster, address: str) -> None:
         return
     # A head with no dashboard fills the key too, with an address where anything may listen.
     # Only a real dashboard has a "webui:url".
-    if await home.kv_get(_NAMESPACE, "webui:url") and await _answers(current):
+    if await home.kv_get(_NAMESPACE, "webui:url") and await _is_listening(current):
         agent.log.info("Ray's dashboard answers at %s, so clients keep going there.", current)
-        while await _answers(current):  # noqa: ASYNC110
+        while await _is_listening(current):  # noqa: ASYNC110
             await asyncio.sleep(_PROBE_SECONDS)
     await home.kv_put(_NAMESPACE, _KEY, address.encode())
     agent.log.info("Ray's clients now find this agent from the GCS address.")
 
 
-async def _answers(address: str) -> bool:
+async def _is_listening(address: str) -> bool:
     try:
         async with asyncio.timeout(5):
             _, writer = await asyncio.open_connection(*split_address(address))

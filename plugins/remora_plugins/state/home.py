@@ -15,7 +15,7 @@ def require_home(agent: Agent) -> RayCluster:
 
 
 async def ray_version(agent: Agent) -> Version | None:
-    """Clients do not tell their version, but Ray wants it to be the cluster's."""
+    """Stands in for the client's version, which is not sent: Ray requires the two to match."""
     home = home_cluster(agent)
     if home is None:
         return None

@@ -8,7 +8,7 @@ from remora_plugins.resources.groups import require_home
 NO_AGENT = "it has no agent"
 
 
-class Survey(msgspec.Struct, frozen=True, kw_only=True):
+class ClusterView(msgspec.Struct, frozen=True, kw_only=True):
     ray_version: str
     nodes: list[RayNode]
     own_node: str | None
@@ -18,7 +18,7 @@ class Survey(msgspec.Struct, frozen=True, kw_only=True):
     """Why a node cannot take a job, by Ray's node id."""
 
 
-async def take_survey(agent: Agent) -> Survey:
+async def read_cluster_view(agent: Agent) -> ClusterView:
     home, cluster = require_home(agent), agent.find(Cluster)
     identity, own = await home.identity(), await home.local_node()
     nodes = [node for node in await home.nodes() if node.alive]
@@ -38,7 +38,7 @@ async def take_survey(agent: Agent) -> Survey:
         elif node_id:
             agents[node_id] = agent_id
             obstacles.pop(node_id, None)
-    return Survey(
+    return ClusterView(
         ray_version=identity.version,
         nodes=nodes,
         own_node=own.id if own else None,

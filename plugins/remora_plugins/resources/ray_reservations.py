@@ -19,16 +19,16 @@ from remora.api import (
     now_ms,
 )
 from remora.api.provisional import Placement
-from remora_plugins.resources import targets
+from remora_plugins.resources import bundles
 from remora_plugins.resources.amounts import UNSCHEDULABLE, describe
+from remora_plugins.resources.cluster_view import NO_AGENT, ClusterView, read_cluster_view
 from remora_plugins.resources.groups import HOLD_KIND, GroupName, Groups, node_of, require_home
-from remora_plugins.resources.recent import Recent
-from remora_plugins.resources.survey import NO_AGENT, Survey, take_survey
+from remora_plugins.resources.shared_read import SharedRead
 from remora_plugins.resources.sweep import Sweeper
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 1.0
-_SURVEY_SECONDS = 1.0
+_VIEW_MAX_AGE_SECONDS = 1.0
 _MARKER_TURN_SECONDS = 3
 _REFUSAL_SECONDS = 15
 _AGENT_START_MS = 60_000
@@ -39,7 +39,7 @@ class RayReservations:
         self._agent = agent
         sweep_due = asyncio.Event()
         self._groups = Groups(agent, sweep_due.set)
-        self._survey = Recent(lambda: take_survey(agent))
+        self._view = SharedRead(lambda: read_cluster_view(agent))
         self._offers: dict[str, dict[str, float]] = {}
         """When an attempt was offered to which nodes. If it is still here, they refused it."""
         self.sweeper = Sweeper(agent, self._groups, sweep_due)
@@ -67,9 +67,9 @@ class RayReservations:
                 ) from None
 
     async def release(self, hold: Hold) -> None:
-        await self._groups.settle(hold.key)
+        await self._groups.wait_for_change(hold.key)
         bridge = self._agent.find(Bridge)
-        # Starting a bridge costs far more than a look, and may be the very thing that fails.
+        # Check the GCS first, because starting a bridge is slow and may be what is failing.
         if (bridge and bridge.running) or hold.key in await self._groups.live.now():
             await self._groups.remove(hold.key)
 
@@ -88,10 +88,10 @@ class RayReservations:
     ) -> Placement:
         asked, changed, pause = None, -math.inf, _FIRST_PAUSE_SECONDS
         while True:
-            survey = await self._survey.since(time.monotonic() - _SURVEY_SECONDS)
-            obstacles = self._obstacles(job, survey)
-            barred = obstacles.keys() - _expecting_an_agent(job, survey, obstacles)
-            request = _request(job, wanted, survey, barred)
+            view = await self._view.since(time.monotonic() - _VIEW_MAX_AGE_SECONDS)
+            obstacles = self._obstacles(job, view)
+            excluded = obstacles.keys() - _nodes_awaiting_agent(job, view, obstacles)
+            request = _request(job, wanted, view, excluded)
 
             node_id = None
             if request is None:
@@ -109,29 +109,29 @@ class RayReservations:
                 else:
                     asked = None  # The head was replaced, or someone removed the group.
 
-            if node_id in barred:
+            if node_id in excluded:
                 await self._groups.remove(name)
                 asked, changed = None, time.monotonic()
-            elif node_id and node_id == survey.own_node:
+            elif node_id and node_id == view.own_node:
                 return await self._groups.placement_here(name, wanted.amounts)
-            elif node_id and (peer := await self._answering_peer(node_id, survey)):
+            elif node_id and (peer := await self._reachable_peer(node_id, view)):
                 self._note_offer(job.attempt_key, node_id)
                 return Placement(agent_id=peer)
-            explain(targets.why_waiting(wanted, survey.nodes, obstacles))
+            explain(bundles.why_waiting(wanted, view.nodes, obstacles))
             await asyncio.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
-    def _obstacles(self, job: Job, survey: Survey) -> dict[str, str]:
-        if stay := _why_it_stays(job):
-            return {node.id: stay for node in survey.nodes if node.id != survey.own_node}
+    def _obstacles(self, job: Job, view: ClusterView) -> dict[str, str]:
+        if pinned := _why_pinned(job):
+            return {node.id: pinned for node in view.nodes if node.id != view.own_node}
         lately = time.monotonic() - _REFUSAL_SECONDS
         offers = self._offers.get(job.attempt_key, {})
         refused = [node_id for node_id, when in offers.items() if when > lately]
-        return dict.fromkeys(refused, "its agent refused the job") | survey.obstacles
+        return dict.fromkeys(refused, "its agent refused the job") | view.obstacles
 
-    async def _answering_peer(self, node_id: str, survey: Survey) -> str | None:
-        """A job that is offered to an agent can go nowhere else, so a heartbeat is too little."""
-        peer = survey.agents.get(node_id)
+    async def _reachable_peer(self, node_id: str, view: ClusterView) -> str | None:
+        """Ask the peer itself, not its heartbeat: an offered job is stuck until it answers."""
+        peer = view.agents.get(node_id)
         return peer if peer and await self._agent.require(Cluster).answers(peer) else None
 
     def _note_offer(self, attempt_key: str, node_id: str) -> None:
@@ -144,7 +144,7 @@ class RayReservations:
         asyncio.get_running_loop().call_later(_REFUSAL_SECONDS, forget)
 
 
-def _why_it_stays(job: Job) -> str | None:
+def _why_pinned(job: Job) -> str | None:
     if job.handed_from:
         return "the job has moved once and stays where it is"
     if job.files:
@@ -152,31 +152,31 @@ def _why_it_stays(job: Job) -> str | None:
     return None
 
 
-def _expecting_an_agent(job: Job, survey: Survey, obstacles: dict[str, str]) -> set[str]:
+def _nodes_awaiting_agent(job: Job, view: ClusterView, obstacles: dict[str, str]) -> set[str]:
     """Return the nodes that the autoscaler may have just started for this job.
 
-    If the job passed one over while its agent starts, the autoscaler would add another.
+    If the job excluded one while its agent starts, the autoscaler would add another.
     """
     since = max(job.waiting_since or job.start_time, now_ms() - _AGENT_START_MS)
-    return {n.id for n in survey.nodes if n.start_time > since and obstacles.get(n.id) == NO_AGENT}
+    return {n.id for n in view.nodes if n.start_time > since and obstacles.get(n.id) == NO_AGENT}
 
 
 def _request(
-    job: Job, wanted: Resources, survey: Survey, barred: set[str]
-) -> targets.Request | None:
-    if _why_it_stays(job) and survey.own_node is None:
+    job: Job, wanted: Resources, view: ClusterView, excluded: set[str]
+) -> bundles.Request | None:
+    if _why_pinned(job) and view.own_node is None:
         return None  # Or the autoscaler would add nodes that the job cannot use.
-    if targets.has_selectors(survey.ray_version):
-        only = survey.own_node if _why_it_stays(job) else None
-        return targets.by_selector(wanted, barred, only)
+    if bundles.has_selectors(view.ray_version):
+        only = view.own_node if _why_pinned(job) else None
+        return bundles.by_selector(wanted, excluded, only)
     if wanted.labels:
-        _check_selectors_exist(survey.ray_version)
+        _check_selectors_exist(view.ray_version)
     turn = int(time.monotonic() / _MARKER_TURN_SECONDS)
-    return targets.by_marker(wanted, survey.nodes, barred, turn)
+    return bundles.by_marker(wanted, view.nodes, excluded, turn)
 
 
 def _check_selectors_exist(version: str) -> None:
-    if not targets.has_selectors(version):
+    if not bundles.has_selectors(version):
         raise BadRequest(
             f"The entrypoint_label_selector needs Ray 2.49 or newer, and this cluster runs "
             f"{version}; ask for a custom resource in entrypoint_resources instead."

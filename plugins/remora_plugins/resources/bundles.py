@@ -12,7 +12,7 @@ from remora_plugins.resources.selectors import Condition, matches
 _NODE_ID_LABEL = "ray.io/node-id"
 _FIRST_WITH_SELECTORS = (2, 49)
 # A bundle cannot be empty, and every node has memory.
-_NEXT_TO_NOTHING = {"memory": 1.0}
+_MINIMAL_BUNDLE = {"memory": 1.0}
 _MARKER_AMOUNT = 0.001
 
 
@@ -29,10 +29,10 @@ def can_hold(node: RayNode, wanted: Resources) -> bool:
     return covers(node.resources, wanted.amounts) and matches(wanted.labels, node.labels)
 
 
-def by_selector(wanted: Resources, barred: Collection[str], only: str | None) -> Request | None:
+def by_selector(wanted: Resources, excluded: Collection[str], only: str | None) -> Request | None:
     """Return None if no node is left.
 
-    Naming the barred nodes, and not the allowed ones, leaves room for a node that does not exist
+    Naming the excluded nodes, and not the allowed ones, admits a node that does not exist
     yet. The autoscaler starts one only if it would match.
     """
     selector = dict(wanted.labels)
@@ -41,29 +41,29 @@ def by_selector(wanted: Resources, barred: Collection[str], only: str | None) ->
         nodes = Condition.parse(selector[_NODE_ID_LABEL])
     if only:
         nodes = Condition(frozenset([only] if nodes.accepts(only) else []))
-    values = nodes.values.union(barred) if nodes.negated else nodes.values.difference(barred)
+    values = nodes.values.union(excluded) if nodes.negated else nodes.values.difference(excluded)
     if values:
         selector[_NODE_ID_LABEL] = str(Condition(values, nodes.negated))
     elif not nodes.negated:
         return None
-    return Request(wanted.amounts or _NEXT_TO_NOTHING, selector)
+    return Request(wanted.amounts or _MINIMAL_BUNDLE, selector)
 
 
 def by_marker(
-    wanted: Resources, nodes: Sequence[RayNode], barred: Collection[str], turn: int
+    wanted: Resources, nodes: Sequence[RayNode], excluded: Collection[str], turn: int
 ) -> Request | None:
-    """For a Ray without selectors. Return None if only barred nodes are large enough.
+    """For a Ray without selectors. Return None if only excluded nodes are large enough.
 
-    Where a barred node could win, each turn asks for a sliver of a `node:` resource that one of
-    the allowed nodes has, and no barred one.
+    Where a excluded node could win, ask for a little of a `node:` resource, chosen by `turn`, that
+    one of the allowed nodes has, and no excluded one.
     """
     large = [node for node in nodes if can_hold(node, wanted)]
-    allowed = [node for node in large if node.id not in barred]
+    allowed = [node for node in large if node.id not in excluded]
     if len(allowed) == len(large):
         return Request(wanted.amounts, {})
     if not allowed:
         return None
-    shared = {name for node in large if node.id in barred for name in node.resources}
+    shared = {name for node in large if node.id in excluded for name in node.resources}
     own = {name for node in allowed for name in node.resources} - shared
     markers = sorted(name for name in own if name.startswith("node:"))
     marker = {markers[turn % len(markers)]: _MARKER_AMOUNT} if markers else {}

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Recent(Generic[T]):
+class SharedRead(Generic[T]):
     def __init__(self, read: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._read = read
         self._reading: asyncio.Task[T] | None = None
@@ -23,6 +23,6 @@ class Recent(Generic[T]):
         if self._reading is None or self._started < moment:
             self._started = time.monotonic()
             self._reading = asyncio.create_task(self._read())
-            # Every job that asked may be stopped before an error arrives.
+            # Retrieve the error, because every waiter may have been cancelled by then.
             self._reading.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._reading)
