@@ -57,7 +57,7 @@ class GcsCluster:
         return self.last_identity
 
     async def reconnected(self) -> None:
-        await self.connection.next_greeting.wait()
+        await self.connection.next_handshake.wait()
 
     async def drivers(self, id: str | None = None) -> list[RayDriver]:
         reply = await self._call(

@@ -27,7 +27,7 @@ class Connection:
         self.sends_token = bool(token)
         self._known_socket: object = None
         self.cluster_id = ""
-        self.next_greeting = asyncio.Event()
+        self.next_handshake = asyncio.Event()
 
     def close(self) -> None:
         """Drop the socket. The next call makes a new one."""
@@ -65,8 +65,8 @@ class Connection:
         if socket is not self._known_socket:
             self.cluster_id = (await self._get_cluster_id()).cluster_id.hex()
             self._known_socket = socket
-            self.next_greeting.set()
-            self.next_greeting = asyncio.Event()
+            self.next_handshake.set()
+            self.next_handshake = asyncio.Event()
 
     async def _get_cluster_id(self) -> Any:
         """A GCS with authentication disabled refuses any token, and has no other way to say so."""
