@@ -14,10 +14,11 @@ from remora.api import (
     SnapshotNode,
     hookimpl,
 )
-from remora_plugins.snapshot import activity, jobs, nodes, old_shape, own_routes, ray
+from remora_plugins.snapshot import activity, jobs, nodes, ray, ray_routes
 from remora_plugins.snapshot.agents import Agents
+from remora_plugins.snapshot.registry import Registry
+from remora_plugins.snapshot.routes import table
 from remora_plugins.snapshot.settings import SnapshotSettings
-from remora_plugins.snapshot.sources import Sources
 
 REMORA_API = 1
 
@@ -29,7 +30,7 @@ def settings_type() -> type[Settings]:
 
 @hookimpl
 def routes() -> Iterable[Route]:
-    return [*own_routes.table, *old_shape.table, *activity.table]
+    return [*table, *ray_routes.table, *activity.table]
 
 
 @hookimpl
@@ -46,6 +47,6 @@ def snapshot_sections() -> Iterable[Section]:
 
 @hookimpl
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
-    agent.provide(Sources, Sources(agent))
+    agent.provide(Registry, Registry(agent))
     agent.provide(Agents, Agents(agent))
     yield

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Jobs, JobStatus, Routes, SnapshotJobs, time_limit
-from remora_plugins.snapshot.sources import Sources
+from remora_plugins.snapshot.registry import Registry
 
 _RECENT_EVENTS = 200
 
@@ -32,7 +32,7 @@ class Activities(msgspec.Struct):
 @time_limit(None)
 async def component_activities(agent: Agent, request: web.Request) -> Activities:
     """Whether any driver is alive or any job is unfinished, and when the last one ended."""
-    jobs, doubts = await agent.require(Sources).value("jobs", SnapshotJobs)
+    jobs, problems = await agent.require(Registry).value("jobs", SnapshotJobs)
     jobs = jobs or SnapshotJobs(counts={}, submissions=[], drivers=[])
     drivers = sum(driver.alive for driver in jobs.drivers)
     unfinished = _unfinished(jobs.counts)
@@ -50,9 +50,9 @@ async def component_activities(agent: Agent, request: web.Request) -> Activities
     if drivers or unfinished:
         activity.is_active = "ACTIVE"
         activity.reason = f"Live drivers: {drivers}. Unfinished jobs: {unfinished}."
-    elif doubts:
-        # Never INACTIVE on a part of the truth: the caller would shut down a cluster in use.
-        activity.is_active, activity.reason = "ERROR", " ".join(dict.fromkeys(doubts))
+    elif problems:
+        # Never INACTIVE on incomplete data: the caller might shut down a cluster in use.
+        activity.is_active, activity.reason = "ERROR", " ".join(dict.fromkeys(problems))
     return Activities(activity)
 
 
@@ -61,7 +61,7 @@ def _unfinished(counts: Mapping[JobStatus, int]) -> int:
 
 
 def _recent_ends(agent: Agent) -> list[int]:
-    """A job that was deleted as it ended is in no list, and was activity all the same."""
+    """A job that was deleted as it ended is in no list, but still counts as activity."""
     jobs = agent.find(Jobs)
     events = jobs.events(max(jobs.sequence - _RECENT_EVENTS, 0), _RECENT_EVENTS) if jobs else None
     return [event.time for event in events or () if event.status.final and not event.deleted]

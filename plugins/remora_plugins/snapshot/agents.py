@@ -2,16 +2,16 @@
 
 from remora.api import Agent, Cluster, Node
 from remora_plugins.snapshot import submissions
-from remora_plugins.snapshot.shared import Shared
+from remora_plugins.snapshot.single_flight import SingleFlight
 from remora_plugins.snapshot.submissions import Shortlist
 
 
 class Agents:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self.nodes = Shared(agent, self._list_nodes)
-        self.own_jobs = Shared(agent, lambda: submissions.of_this_agent(agent))
-        self.other_jobs = Shared(agent, self._list_other_jobs)
+        self.nodes = SingleFlight(agent, self._list_nodes)
+        self.own_jobs = SingleFlight(agent, lambda: submissions.of_this_agent(agent))
+        self.other_jobs = SingleFlight(agent, self._list_other_jobs)
 
     async def _list_nodes(self) -> list[Node]:
         return await self._agent.require(Cluster).nodes() if self._agent.store.shared else []

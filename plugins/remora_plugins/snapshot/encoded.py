@@ -25,10 +25,10 @@ class Encoded:
     @classmethod
     def of(cls, json: bytes, limit: int, timestamps: Collection[str]) -> Self:
         json, cut = _shorten(json, limit)
-        essence = json
+        hashed = json
         if timestamps:
-            essence = msgspec.json.encode(_without(timestamps, msgspec.json.decode(json)))
-        return cls(json, hashlib.sha1(essence, usedforsecurity=False).digest(), cut, timestamps)
+            hashed = msgspec.json.encode(_without(timestamps, msgspec.json.decode(json)))
+        return cls(json, hashlib.sha1(hashed, usedforsecurity=False).digest(), cut, timestamps)
 
     def shortened(self, limit: int) -> "Encoded":
         if self._last_shortened is None or self._last_shortened[0] != limit:

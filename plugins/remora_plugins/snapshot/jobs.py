@@ -17,12 +17,12 @@ from remora.api import (
 from remora.api.provisional import JOB_UID_KEY, home_cluster
 from remora_plugins.snapshot import submissions
 from remora_plugins.snapshot.agents import Agents
-from remora_plugins.snapshot.parts import Parts
+from remora_plugins.snapshot.partial import PartialBuilder
 from remora_plugins.snapshot.submissions import Shortlist
 
 
 async def collect_jobs(agent: Agent) -> Partial:
-    parts, agents = Parts(agent), agent.require(Agents)
+    parts, agents = PartialBuilder(agent), agent.require(Agents)
     drivers, local, peers, dashboard = await asyncio.gather(
         _drivers(agent, parts),
         parts.latest("local", agents.own_jobs),
@@ -42,14 +42,14 @@ async def collect_jobs(agent: Agent) -> Partial:
     )
 
 
-async def _dashboard_jobs(agent: Agent, parts: Parts) -> Shortlist | None:
+async def _dashboard_jobs(agent: Agent, parts: PartialBuilder) -> Shortlist | None:
     if home := home_cluster(agent):
         async with parts.optional("dashboard"):
             return await submissions.of_dashboard(agent, home)
     return None
 
 
-async def _drivers(agent: Agent, parts: Parts) -> list[RayDriver]:
+async def _drivers(agent: Agent, parts: PartialBuilder) -> list[RayDriver]:
     if home := home_cluster(agent):
         async with parts.optional("drivers"):
             drivers = (driver for driver in await home.drivers() if not driver.internal)

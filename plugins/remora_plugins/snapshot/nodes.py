@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from remora.api import Agent, Jobs, Machine, Node, Partial, SnapshotNode, encode_json, now_ms
 from remora.api.provisional import Implementation
 from remora_plugins.snapshot.agents import Agents, silent
-from remora_plugins.snapshot.parts import Parts
+from remora_plugins.snapshot.partial import PartialBuilder
 
 
 async def collect_nodes(agent: Agent) -> Partial:
-    parts = Parts(agent)
+    parts = PartialBuilder(agent)
     own, listed = await asyncio.gather(
         _this_node(agent, parts), parts.latest("peers", agent.require(Agents).nodes)
     )
@@ -22,7 +22,7 @@ async def collect_nodes(agent: Agent) -> Partial:
     return parts.around(sorted(map(_view, nodes.values()), key=lambda node: (node.name, node.id)))
 
 
-async def _this_node(agent: Agent, parts: Parts) -> Node:
+async def _this_node(agent: Agent, parts: PartialBuilder) -> Node:
     report = {}
 
     async def ask(hook: Implementation) -> None:

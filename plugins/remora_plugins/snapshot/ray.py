@@ -15,11 +15,11 @@ from remora.api import (
     redact_runtime_env,
 )
 from remora.api.provisional import home_cluster
-from remora_plugins.snapshot.parts import Parts
+from remora_plugins.snapshot.partial import PartialBuilder
 
 
 async def collect_cluster(agent: Agent) -> Partial:
-    parts, ray = Parts(agent), None
+    parts, ray = PartialBuilder(agent), None
     if home := home_cluster(agent):
         async with parts.optional("ray"):
             ray = await _describe(home)

@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 
 from remora.api import Snapshot
-from remora_plugins.snapshot.sources import PLUGINS, Sources
+from remora_plugins.snapshot.registry import PLUGINS, Registry
 
 
-def json_schema(sources: Sources) -> dict[str, Any]:
-    types = {path: _describable(source.section.type) for path, source in sources.by_path.items()}
+def json_schema(registry: Registry) -> dict[str, Any]:
+    types = {path: _describable(reader.section.type) for path, reader in registry.by_path.items()}
     (root, *schemas), definitions = msgspec.json.schema_components([Snapshot, *types.values()])
     snapshot = definitions.pop(root["$ref"].rpartition("/")[2])
     others = snapshot["properties"]["plugins"].setdefault("properties", {})
@@ -21,7 +21,7 @@ def json_schema(sources: Sources) -> dict[str, Any]:
 
 
 def _describable(type: Any) -> Any:
-    """One plugin's odd type must not cost the others their schema."""
+    """A type that has no JSON Schema becomes `Any`, so that it does not fail the whole schema."""
     try:
         msgspec.json.schema(type)
     except (TypeError, NameError):

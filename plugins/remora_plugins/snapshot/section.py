@@ -8,7 +8,7 @@ from remora.api import Agent, Partial, Section, redact_urls
 from remora.api.provisional import Contribution
 from remora_plugins.snapshot.encoded import Encoded, encode
 from remora_plugins.snapshot.settings import SnapshotSettings
-from remora_plugins.snapshot.shared import Shared
+from remora_plugins.snapshot.single_flight import SingleFlight
 
 
 @dataclass(frozen=True)
@@ -20,21 +20,21 @@ class Reading:
     stale: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
-    def lacking(reason: str) -> "Reading":
+    def unavailable(reason: str) -> "Reading":
         return Reading(Encoded.of(b"null", 1, ()), missing={"": reason})
 
 
-class Source:
+class SectionReader:
     def __init__(self, agent: Agent, contribution: Contribution) -> None:
         self.section: Section = contribution.item
         self._contribution = contribution
         self._settings = agent.settings(SnapshotSettings)
-        self._shared = Shared(agent, self._collect)
+        self._flight = SingleFlight(agent, self._collect)
 
     async def read(self, limit: int) -> Reading:
-        reading, problem = await self._shared.get(self._settings.patience)
+        reading, problem = await self._flight.get(self._settings.patience)
         if reading is None:
-            return Reading.lacking(str(problem))
+            return Reading.unavailable(str(problem))
         if limit < self._settings.max_items:
             reading = replace(reading, encoded=reading.encoded.shortened(limit))
         return replace(reading, stale={**reading.stale, "": problem}) if problem else reading

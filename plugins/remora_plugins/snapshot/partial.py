@@ -1,4 +1,4 @@
-"""Sections with several sources, of which any may be slow or down."""
+"""Building a `Partial`: a section with several sources, of which any may be slow or down."""
 
 import asyncio
 import contextlib
@@ -7,17 +7,17 @@ from typing import TypeVar
 
 from remora.api import Agent, Partial, RemoraError
 from remora_plugins.snapshot.settings import SnapshotSettings
-from remora_plugins.snapshot.shared import Shared, too_slow
+from remora_plugins.snapshot.single_flight import SingleFlight, too_slow
 
 T = TypeVar("T")
 
 # A part gives up early enough for the rest of its section to arrive in time.
-_SHARE_OF_PATIENCE = 0.9
+_SHARE_OF_TIME_LIMIT = 0.9
 
 
-class Parts:
+class PartialBuilder:
     def __init__(self, agent: Agent) -> None:
-        self._seconds = agent.settings(SnapshotSettings).patience * _SHARE_OF_PATIENCE
+        self._seconds = agent.settings(SnapshotSettings).patience * _SHARE_OF_TIME_LIMIT
         self.missing: dict[str, str] = {}
         self.stale: dict[str, str] = {}
 
@@ -32,9 +32,9 @@ class Parts:
         except RemoraError as error:
             self.missing[part] = str(error)
 
-    async def latest(self, part: str, shared: Shared[T]) -> T | None:
-        """For work that may always take too long: it goes on, and serves the next caller."""
-        value, problem = await shared.get(self._seconds)
+    async def latest(self, part: str, flight: SingleFlight[T]) -> T | None:
+        """Work that times out keeps running, and its result goes to the next caller."""
+        value, problem = await flight.get(self._seconds)
         if problem:
             (self.missing if value is None else self.stale)[part] = problem
         return value

@@ -23,8 +23,8 @@ from remora.api import (
     time_limit,
 )
 from remora.api.provisional import home_cluster
-from remora_plugins.snapshot.parts import Parts
-from remora_plugins.snapshot.sources import Sources
+from remora_plugins.snapshot.partial import PartialBuilder
+from remora_plugins.snapshot.registry import Registry
 
 Entry = dict[str, Any]
 
@@ -64,13 +64,13 @@ class OldReply(msgspec.Struct, kw_only=True):
 async def old_snapshot(agent: Agent, request: web.Request) -> OldReply:
     """Drivers, submissions, actors and deployments, in the shape of Ray 2.3."""
     query = read_query(request, OldQuery)
-    sources, parts = agent.require(Sources), Parts(agent)
+    registry, parts = agent.require(Registry), PartialBuilder(agent)
     (cluster, _), (jobs, why_no_jobs), (actors, why_no_actors), (serve, _), drivers = (
         await asyncio.gather(
-            sources.value("cluster", SnapshotCluster),
-            sources.value("jobs", SnapshotJobs),
-            sources.value("actors", list[RayActor]),
-            sources.value("serve", object),
+            registry.value("cluster", SnapshotCluster),
+            registry.value("jobs", SnapshotJobs),
+            registry.value("actors", list[RayActor]),
+            registry.value("serve", object),
             _all_drivers(agent, parts),
         )
     )  # fmt: skip
@@ -93,7 +93,7 @@ async def old_snapshot(agent: Agent, request: web.Request) -> OldReply:
     return OldReply(data=OldData(snapshot))
 
 
-async def _all_drivers(agent: Agent, parts: Parts) -> list[RayDriver]:
+async def _all_drivers(agent: Agent, parts: PartialBuilder) -> list[RayDriver]:
     """Unlike our own snapshot, this one lists Ray's internal drivers too."""
     if home := home_cluster(agent):
         async with parts.optional("drivers"):

@@ -1,4 +1,4 @@
-"""Work that is done once for all who wait for it, and that they need not wait out."""
+"""Concurrent callers share one run of the work, and get the last value if it is slow or fails."""
 
 import asyncio
 import time
@@ -13,30 +13,30 @@ T = TypeVar("T")
 _KEPT_SECONDS = 300
 
 
-class Shared(Generic[T]):
+class SingleFlight(Generic[T]):
     def __init__(self, agent: Agent, work: Callable[[], Awaitable[T]]) -> None:
         self._agent = agent
         self._work = work
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._next: asyncio.Task[None] | None = None
         self._last: T | None = None
         self._last_time = 0.0
         self._failure: str | None = None
         self._expiry: asyncio.TimerHandle | None = None
 
-    async def get(self, patience: float) -> tuple[T | None, str | None]:
+    async def get(self, timeout: float) -> tuple[T | None, str | None]:
         """Return a new value and None; or else the last value, if any, and the problem."""
         # A run that has begun may have missed what the caller did just before it asked. So
         # callers share the next one, and any number of them at once cost at most two.
-        self._next = self._next or self._agent.spawn(self._run_in_turn())
-        done, _ = await asyncio.wait([self._next], timeout=patience)
-        problem = self._failure if done else too_slow(patience)
+        self._next = self._next or self._agent.spawn(self._run())
+        done, _ = await asyncio.wait([self._next], timeout=timeout)
+        problem = self._failure if done else too_slow(timeout)
         if problem and self._last is not None:
             problem += f" This is from {time.monotonic() - self._last_time:.0f} s ago."
         return self._last, problem
 
-    async def _run_in_turn(self) -> None:
-        async with self._turn:
+    async def _run(self) -> None:
+        async with self._lock:
             self._next = None
             began = time.monotonic()
             try:

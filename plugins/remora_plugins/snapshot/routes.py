@@ -8,10 +8,10 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Routes, Snapshot, now_ms, read_query, time_limit
+from remora_plugins.snapshot.registry import PLUGINS, Registry
 from remora_plugins.snapshot.schema import json_schema
+from remora_plugins.snapshot.section import Reading
 from remora_plugins.snapshot.settings import Limit, SnapshotSettings
-from remora_plugins.snapshot.source import Reading
-from remora_plugins.snapshot.sources import PLUGINS, Sources
 
 SCHEMA_VERSION = 1
 _WRITE_BYTES = 128 * 1024
@@ -29,11 +29,11 @@ class SnapshotQuery(msgspec.Struct, forbid_unknown_fields=True):
 async def snapshot(agent: Agent, request: web.Request) -> web.StreamResponse:
     """The whole cluster, or some `sections` of it. `If-None-Match` gives 304 if nothing changed."""
     query = read_query(request, SnapshotQuery)
-    sources = agent.require(Sources)
+    registry = agent.require(Registry)
     names = (name.strip() for given in query.sections for name in given.split(","))
     most = agent.settings(SnapshotSettings).max_items
     limit = min(query.limit or most, most)
-    readings = await sources.read(sources.select(filter(None, names)), limit)
+    readings = await registry.read(registry.select(filter(None, names)), limit)
 
     problems = _problems(readings, limit)
     tag = _tag(readings, problems)
@@ -56,7 +56,7 @@ async def snapshot(agent: Agent, request: web.Request) -> web.StreamResponse:
 @table.get("/remora/v1/snapshot/schema.json", reply=dict[str, Any])
 async def snapshot_schema(agent: Agent, request: web.Request) -> dict[str, Any]:
     """The snapshot's JSON Schema, with the sections of the plugins that are installed here."""
-    return json_schema(agent.require(Sources))
+    return json_schema(agent.require(Registry))
 
 
 def _problems(readings: Mapping[str, Reading], limit: int) -> dict[str, dict[str, str]]:
@@ -70,9 +70,9 @@ def _problems(readings: Mapping[str, Reading], limit: int) -> dict[str, dict[str
 
 def _tag(readings: Mapping[str, Reading], problems: Mapping[str, Mapping[str, str]]) -> str:
     digests = {path: reading.encoded.digest for path, reading in readings.items()}
-    # The reasons are left out, because they tell ages.
-    essence = msgspec.json.encode([digests, *map(sorted, problems.values())])
-    return hashlib.sha1(essence, usedforsecurity=False).hexdigest()
+    # The reasons are left out, because they contain ages, which always change.
+    hashed = msgspec.json.encode([digests, *map(sorted, problems.values())])
+    return hashlib.sha1(hashed, usedforsecurity=False).hexdigest()
 
 
 def _pieces(readings: Mapping[str, Reading], problems: Mapping[str, object]) -> Iterator[bytes]:

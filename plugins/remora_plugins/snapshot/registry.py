@@ -8,8 +8,8 @@ import msgspec
 
 from remora.api import Agent, BadRequest
 from remora.api.provisional import suggestion
+from remora_plugins.snapshot.section import Reading, SectionReader
 from remora_plugins.snapshot.settings import SnapshotSettings
-from remora_plugins.snapshot.source import Reading, Source
 
 T = TypeVar("T")
 
@@ -18,11 +18,13 @@ PLUGINS = "plugins."
 _USUAL_PLUGINS = {"serve": "serve", "packages": "runtime_env"}
 
 
-class Sources:
+class Registry:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        sources = (Source(agent, found) for found in agent.contributions("snapshot_sections"))
-        self.by_path = {_path_of(source.section.name): source for source in sources}
+        readers = (
+            SectionReader(agent, found) for found in agent.contributions("snapshot_sections")
+        )
+        self.by_path = {_path_of(reader.section.name): reader for reader in readers}
 
     def select(self, names: Iterable[str]) -> list[str]:
         """Return the paths that a consumer means, in the snapshot's order. No name means all."""
@@ -47,14 +49,14 @@ class Sources:
         return msgspec.json.decode(reading.encoded.json, type=type), reasons
 
     async def _read(self, path: str, limit: int) -> Reading:
-        if source := self.by_path.get(path):
-            return await source.read(limit)
+        if reader := self.by_path.get(path):
+            return await reader.read(limit)
         name = _USUAL_PLUGINS[path]
         status = next((p for p in self._agent.status().plugins if p.name == name), None)
         if status is None or status.state == "running":
-            return Reading.lacking("No installed plugin offers this section.")
+            return Reading.unavailable("No installed plugin offers this section.")
         cause = "is switched off" if status.state == "disabled" else f"failed: {status.last_error}"
-        return Reading.lacking(f"This needs the plugin {name!r}, which {cause.rstrip('.')}.")
+        return Reading.unavailable(f"This needs the plugin {name!r}, which {cause.rstrip('.')}.")
 
 
 def _path_of(name: str) -> str:
