@@ -8,7 +8,7 @@ import pytest
 import remora.api
 import remora.testing
 from remora.api import AgentSettings, hookspecs
-from remora.discovery import call_plugin_hook, find_plugins, is_built_in
+from remora.discovery import call_hook, find_plugins, is_built_in
 from remora.host.http.routes import own_routes
 from support.wheels import PROJECT
 
@@ -20,7 +20,7 @@ BUILT_IN = [entry for entry in find_plugins() if is_built_in(entry)]
 SETTINGS = {"The agent": AgentSettings} | {
     f"`[{entry.name}]`": settings
     for entry in BUILT_IN
-    for settings in call_plugin_hook(entry, "settings_type")
+    for settings in call_hook(entry, "settings_type")
 }
 
 
@@ -84,10 +84,7 @@ def test_a_section_of_the_configuration_lists_exactly_its_settings(heading):
 
 
 def test_the_http_api_lists_exactly_the_routes_that_are_served():
-    tables = [
-        own_routes,
-        *(table for entry in BUILT_IN for table in call_plugin_hook(entry, "routes")),
-    ]
+    tables = [own_routes, *(table for entry in BUILT_IN for table in call_hook(entry, "routes"))]
     served = {f"{route.method} {route.path}" for table in tables for route in table}
     documented = re.findall(r"`((?:GET|HEAD|POST|PUT|PATCH|DELETE) /[^`?\s]*)", HTTP_API)
 

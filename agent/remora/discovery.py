@@ -44,7 +44,7 @@ def import_plugin(entry: EntryPoint) -> object:
     return module
 
 
-def call_plugin_hook(entry: EntryPoint, hook: str, **arguments: object) -> list[Any]:
+def call_hook(entry: EntryPoint, hook: str, **arguments: object) -> list[Any]:
     """Call one plugin's hook outside any agent, and return its answers other than None."""
     manager = pluggy.PluginManager("remora")
     manager.register(import_plugin(entry))

@@ -33,7 +33,7 @@ def fetch(tmp_path):
             "target": str(target),
             "version": None,
             "max_bytes": 99,
-            "timeout": 60,
+            "patience": 60,
         }
         env = {"HOME": str(tmp_path), "REMORA_DOWNLOAD": json.dumps(order), **variables}
         command = [sys.executable, "-P", PROGRAMS / "http_fetch.py"]

@@ -6,7 +6,7 @@ from importlib.metadata import EntryPoint
 import click
 
 from remora.api import PluginError
-from remora.discovery import call_plugin_hook, describe, find_plugins_preferring
+from remora.discovery import call_hook, describe, find_plugins_preferring
 
 
 def plugin_commands(
@@ -34,7 +34,7 @@ def plugin_commands(
 
 
 def _commands_of(entry: EntryPoint) -> list[click.Command]:
-    commands = [command for answer in call_plugin_hook(entry, "cli_commands") for command in answer]
+    commands = [command for answer in call_hook(entry, "cli_commands") for command in answer]
     if not all(isinstance(command, click.Command) and command.name for command in commands):
         raise PluginError("its cli_commands returned something that is not a click command")
     return commands

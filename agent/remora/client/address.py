@@ -46,12 +46,12 @@ def _is_not_http(address: str) -> bool:
 
 
 def _locate(address: str, token: str | None) -> str:
-    from remora.discovery import call_plugin_hook, find_plugins_preferring
+    from remora.discovery import call_hook, find_plugins_preferring
 
     token = token or find_token()
     for entry in find_plugins_preferring("gcs"):
         try:
-            for found in call_plugin_hook(entry, "locate_agent", address=address, token=token):
+            for found in call_hook(entry, "locate_agent", address=address, token=token):
                 split_address(found)
                 return str(found)
         except (Exception, SystemExit) as error:

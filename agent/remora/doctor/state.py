@@ -74,10 +74,7 @@ def _journal_fault(state_dir: Path, registry: Registry) -> Finding | None:
         used_before = (state_dir / "agent-id").exists()
         return problem(f"{journal} is missing or empty.", _RESTORE) if used_before else None
     try:
-        with (
-            _read_only_uri(journal) as uri,
-            contextlib.closing(sqlite3.connect(uri, uri=True)) as db,
-        ):
+        with _read_only(journal) as uri, contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
             if _is_from_a_newer_release(db, _known_migrations(registry)):
                 return problem(
                     f"{journal} is from a newer release.",
@@ -95,7 +92,7 @@ def _journal_fault(state_dir: Path, registry: Registry) -> Finding | None:
 
 
 @contextlib.contextmanager
-def _read_only_uri(journal: Path) -> Iterator[str]:
+def _read_only(journal: Path) -> Iterator[str]:
     """Yield a URI to read it by. With plain `mode=ro`, SQLite still writes files beside it."""
     wal, index = (journal.with_name(journal.name + suffix) for suffix in ("-wal", "-shm"))
     if not wal.exists():

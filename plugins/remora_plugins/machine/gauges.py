@@ -30,7 +30,7 @@ class Gauges:
         self._filtered: Machine | None = None
         self._measured = float("-inf")
         self._gpus: list[Gpu] = []
-        self._refreshing: dict[str, asyncio.Task[None]] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def exact(self) -> Machine:
         async with self._lock:
@@ -66,14 +66,12 @@ class Gauges:
 
     async def _refresh_slow_sources(self) -> None:
         """nvidia-smi and the GCS can take seconds. A late answer is kept for the next caller."""
-        self._refreshing = {
-            name: task for name, task in self._refreshing.items() if not task.done()
-        }
-        if "gpus" not in self._refreshing:
-            self._refreshing["gpus"] = self._agent.spawn(self._read_gpus())
-        if self._raylet and "ray" not in self._refreshing:
-            self._refreshing["ray"] = self._agent.spawn(self._raylet.refresh())
-        await asyncio.wait(self._refreshing.values(), timeout=_SLOW_SOURCE_WAIT_SECONDS)
+        self._tasks = {name: task for name, task in self._tasks.items() if not task.done()}
+        if "gpus" not in self._tasks:
+            self._tasks["gpus"] = self._agent.spawn(self._read_gpus())
+        if self._raylet and "ray" not in self._tasks:
+            self._tasks["ray"] = self._agent.spawn(self._raylet.refresh())
+        await asyncio.wait(self._tasks.values(), timeout=_SLOW_SOURCE_WAIT_SECONDS)
 
     async def _read_gpus(self) -> None:
         self._gpus = await read_gpus(self._agent)

@@ -161,9 +161,7 @@ def delete(client: Client, names: tuple[str, ...]) -> None:
         except NotFound as error:
             unknown.append(str(error))
         else:
-            click.echo(
-                f"rayjob/{_without_prefix(name)} {'deleted' if gone else 'is being deleted'}"
-            )
+            click.echo(f"rayjob/{_bare_name(name)} {'deleted' if gone else 'is being deleted'}")
     if unknown:
         raise NotFound(" ".join(dict.fromkeys(unknown)))
 
@@ -180,16 +178,14 @@ def _prepare_document(
         name = metadata.get("name") if isinstance(metadata, dict) else None
         return {"kind": document["kind"], "metadata": {"name": name}}
     runtime_env = runtime_env_of(document) | ({"working_dir": working_dir} if working_dir else {})
-    uploaded = msgspec.json.encode(
-        _upload_without_manifests(client, runtime_env, manifests)
-    ).decode()
+    uploaded = msgspec.json.encode(_upload_code(client, runtime_env, manifests)).decode()
     return document | {"spec": document["spec"] | {"runtimeEnv": None, "runtimeEnvYAML": uploaded}}
 
 
-def _upload_without_manifests(
+def _upload_code(
     client: Client, runtime_env: dict[str, Any], manifests: list[Path]
 ) -> dict[str, Any]:
-    """Editing a manifest must not change the package's hash, and a manifest may hold a Secret."""
+    """Leave manifests out: one may hold a Secret, and editing one must change no package."""
     given = runtime_env.get("excludes") or []
     patterns = [*convert(given, list[str], "The runtime_env's excludes")]
     if isinstance(working_dir := runtime_env.get("working_dir"), str):
@@ -202,14 +198,14 @@ def _upload_without_manifests(
     return uploaded | ({"excludes": given} if given else {})
 
 
-def _without_prefix(name: str) -> str:
+def _bare_name(name: str) -> str:
     return name.removeprefix("rayjob/")
 
 
 def _path(client: Client, name: str) -> str:
-    if not _without_prefix(name).strip("."):
+    if not _bare_name(name).strip("."):
         raise NotFound(f"There is no RayJob {name!r}.")
-    return f"{_ROOT}/{client.quote(_without_prefix(name))}"
+    return f"{_ROOT}/{client.quote(_bare_name(name))}"
 
 
 def _all_rayjobs(client: Client) -> Iterator[RayJob]:

@@ -52,7 +52,7 @@ class Head:
     def __init__(self, agent: Agent, cluster: PrivateCluster) -> None:
         self._agent = agent
         self._directory = Path(cluster.directory)
-        self._reserved_file = self._directory / "reserved.json"
+        self._env_file = self._directory / "reserved.json"
         self._hold = Hold(agent.plugin, f"ray-{cluster.name}", "head", cluster.directory)
         self.reservation = Hold(agent.plugin, f"entrypoint-{cluster.name}", "reservation")
         self.holds = (self._hold, self.reservation)
@@ -73,7 +73,7 @@ class Head:
         return address
 
     def check_not_overdue(self) -> None:
-        """Raise `HeadFailure` past `start_timeout`. Time while the agent was down is not counted."""
+        """Raise `HeadFailure` past `start_timeout`. The agent's downtime is not counted."""
         limit = self._agent.settings(RayJobSettings).start_timeout
         tree = self._agent.trees.find(self._hold.owner)
         if tree and now_ms() - max(tree.start_time, self._agent.status().start_time) > limit * 1000:
@@ -95,7 +95,7 @@ class Head:
     def placement(self) -> Placement:
         env: dict[str, str] = {}
         with contextlib.suppress(FileNotFoundError):
-            env = msgspec.json.decode(self._reserved_file.read_bytes(), type=dict[str, str])
+            env = msgspec.json.decode(self._env_file.read_bytes(), type=dict[str, str])
         # The reservation is the first in a new cluster, and so has its first GPUs.
         slots = range(len(listed_gpus(env.get(GPU_VARIABLE, ""))))
         return Placement(agent_id=self._agent.id, env=env, gpu_slots=slots)
@@ -117,11 +117,9 @@ class Head:
                 )
         if self._agent.trees.find(self.reservation.owner) is None:
             wanted = msgspec.json.encode(amounts).decode()
-            await self._start(
-                self.reservation, "reserve", address, wanted, str(self._reserved_file)
-            )
+            await self._start(self.reservation, "reserve", address, wanted, str(self._env_file))
         self._check_tree(self.reservation, "The entrypoint's resources could not be reserved")
-        return self._reserved_file.exists()
+        return self._env_file.exists()
 
     async def _start(self, hold: Hold, *arguments: str) -> None:
         env = {k: v for k, v in self._agent.child_environment().items() if k not in _NOT_INHERITED}

@@ -94,10 +94,8 @@ def snapshot_sections() -> Iterable[Section]:
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
     cache, commands = Cache(agent), Commands(agent)
     registry, uploads, workers = Registry(agent), Uploads(agent, cache), Workers(agent)
-    service, builds = (
-        PackageService(agent, cache, uploads, registry),
-        Builds(agent, cache, commands),
-    )
+    service = PackageService(agent, cache, uploads, registry)
+    builds = Builds(agent, cache, commands)
     for part in (cache, commands, registry, uploads, workers, service, builds, Interpreter(agent)):
         agent.provide(type(part), part)
     packages: Packages = service

@@ -59,12 +59,10 @@ class Builds:
                 build.task.cancel()
                 await asyncio.gather(build.task, return_exceptions=True)
 
-    async def _build(
-        self, key: str, label: str, fill: Fill, starter: str, output: Listener
-    ) -> Path:
+    async def _build(self, key: str, label: str, fill: Fill, first: str, output: Listener) -> Path:
         # The job that began this may be stopped while others wait, so the build holds its inputs.
         owner = f"build-{uuid.uuid4().hex}"
-        held = self._agent.holds.held(plugin=self._agent.plugin, owner=starter)
+        held = self._agent.holds.held(plugin=self._agent.plugin, owner=first)
         inputs = [replace(hold, owner=owner) for hold in held if hold.kind == "cache"]
         async with holding(self._agent, owner, inputs):
             async with self._cache.draft() as directory:

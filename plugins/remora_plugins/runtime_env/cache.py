@@ -172,9 +172,7 @@ class Cache:
         listing = self.listing()
         size, removed = listing.size_bytes, []
         for entry in listing.entries:
-            if not entry.in_use and (
-                size > keep_bytes or not keep_bytes or self._is_expired(entry)
-            ):
+            if not entry.in_use and (size > keep_bytes or not keep_bytes or self._expired(entry)):
                 size -= entry.size_bytes
                 removed.append(entry)
         # There is no await since the holds were read, so no job can have taken an entry.
@@ -204,7 +202,7 @@ class Cache:
             sql = "UPDATE cache_entries SET unsynced_in_boot = NULL WHERE directory = ?"
             await self._agent.journal.write(*((sql, [name]) for name in names))
 
-    def _is_expired(self, entry: CacheEntry) -> bool:
+    def _expired(self, entry: CacheEntry) -> bool:
         idle_seconds = (now_ms() - entry.last_used) / 1000
         return entry.kind == UPLOAD and idle_seconds > self._settings.lease_seconds
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 import urllib.parse
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from remora.api import (
@@ -23,12 +24,7 @@ from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import program_command
 from remora_plugins.runtime_env.keyed_lock import KeyedLock
-from remora_plugins.runtime_env.registry import (
-    Registry,
-    call_accept,
-    call_without_time_limit,
-    redacted,
-)
+from remora_plugins.runtime_env.registry import Registry, call_accept, call_untimed, redacted
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
 from remora_plugins.runtime_env.uploads import PREFIX, Uploads, named_by_content
 
@@ -115,7 +111,7 @@ class PackageService:
     async def _fetch(
         self, scheme: Contribution, uri: str, setup: Setup, owner: str
     ) -> tuple[Path, str | None]:
-        """One fetch at a time for a URI. A failure is not shared: jobs have their own credentials."""
+        """One fetch of a URI at a time. Failures are not shared, because credentials differ."""
         wanted_at = time.monotonic()
         async with (lock := self._locks.get(uri)), self._cache.draft_archive() as target:
             key, version = self._cache.source(uri) or ("", None)
@@ -130,13 +126,8 @@ class PackageService:
                     return fetched.path, fetched.digest
                 if target.exists():
                     files.check_size(target.stat().st_size, download.max_bytes, redacted(uri))
-                    key = await self._cache.commit_archive(
-                        target,
-                        "download",
-                        uri,
-                        fetched.version,
-                        lambda k: self._cache.use(k, owner),
-                    )
+                    keep, version = partial(self._cache.use, owner=owner), fetched.version
+                    key = await self._cache.commit_archive(target, "download", uri, version, keep)
                 lock.last_done = time.monotonic()
         if not (archive := self._cache.archive(key)):
             raise JobFailure(f"The plugin {scheme.plugin!r} fetched nothing for {redacted(uri)}.")
@@ -146,7 +137,7 @@ class PackageService:
         for number in range(self._settings.download_tries):
             await asyncio.sleep(number and _FIRST_RETRY_SECONDS * 2 ** (number - 1))
             try:
-                fetched: Fetched = await call_without_time_limit(
+                fetched: Fetched = await call_untimed(
                     scheme, scheme.item.fetch, download, returns=Fetched
                 )
             except Unavailable as error:

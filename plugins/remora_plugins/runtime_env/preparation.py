@@ -11,7 +11,7 @@ from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.builds import Builds, Fill, Listener
 from remora_plugins.runtime_env.commands import BuildStep, Commands
 from remora_plugins.runtime_env.packages import PackageService
-from remora_plugins.runtime_env.registry import Registry, call_without_time_limit
+from remora_plugins.runtime_env.registry import Registry, call_untimed
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
 
 _KEY = re.compile(r"[a-z_]{1,20}-[0-9a-f]{64}")
@@ -66,7 +66,7 @@ class Preparation(BuildStep):
             async with asyncio.timeout(None if seconds == -1 else seconds):
                 for field, value in self._agent.require(Registry).fields(runtime_env):
                     name = field.item.name
-                    await call_without_time_limit(field, field.item.set_up or _no_op, value, self)
+                    await call_untimed(field, field.item.set_up or _no_op, value, self)
         except TimeoutError:
             cause = f"It took more than {seconds:g} s (config.setup_timeout_seconds)."
             raise _failure(name, JobFailure(cause)) from None

@@ -19,7 +19,7 @@ def redacted(uri: str) -> str:
     return redact_urls(uri.replace(" ", "%20") if "?" in uri else uri)[:300]
 
 
-async def call_without_time_limit(
+async def call_untimed(
     declared: Contribution,
     callback: Callable[..., Awaitable[T]],
     *arguments: Any,
@@ -29,10 +29,10 @@ async def call_without_time_limit(
 
     @time_limit(None)
     @functools.wraps(callback)
-    async def unlimited(*arguments: Any) -> T:
+    async def untimed(*arguments: Any) -> T:
         return await callback(*arguments)
 
-    return await declared.call(unlimited, *arguments, returns=returns)
+    return await declared.call(untimed, *arguments, returns=returns)
 
 
 async def call_accept(declared: Contribution, value: object, job: Job) -> Sequence[Hold]:

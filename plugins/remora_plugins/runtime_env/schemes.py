@@ -140,7 +140,7 @@ async def _fetch_in_process(
         "target": str(download.target),
         "version": download.version,
         "max_bytes": download.max_bytes,
-        "timeout": float(agent.settings(RuntimeEnvSettings).download_timeout),
+        "patience": float(agent.settings(RuntimeEnvSettings).download_timeout),
     }
     # In a variable, because every user of the machine can read a command line.
     env = {**env, "REMORA_DOWNLOAD": json.dumps(request)}

@@ -21,10 +21,8 @@ _USUAL_PLUGINS = {"serve": "serve", "packages": "runtime_env"}
 class Registry:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        readers = (
-            SectionReader(agent, found) for found in agent.contributions("snapshot_sections")
-        )
-        self.by_path = {_path_of(reader.section.name): reader for reader in readers}
+        sections = agent.contributions("snapshot_sections")
+        self.by_path = {_path_of(each.item.name): SectionReader(agent, each) for each in sections}
 
     def select(self, names: Iterable[str]) -> list[str]:
         """Return the paths that a consumer means, in the snapshot's order. No name means all."""

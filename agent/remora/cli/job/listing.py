@@ -33,7 +33,7 @@ from remora.cli.job.status import elapsed
 _LARGEST_PAGE = 1000
 
 
-def _parse_time(text: str) -> int:
+def _time_ms(text: str) -> int:
     """Read a time ago, such as "2h", or a date. A bare number could be either."""
     if text.strip()[-1:].isalpha():
         with contextlib.suppress(ValueError):
@@ -55,10 +55,8 @@ def _parse_time(text: str) -> int:
 )
 @click.option("--node", metavar="NAME", help="Only this agent's jobs.")
 @click.option("--metadata", multiple=True, metavar="KEY=VALUE", help="Must match. May repeat.")
-@click.option(
-    "--since", type=_parse_time, metavar="WHEN", help="Submitted since 2h ago, or a date."
-)
-@click.option("--until", type=_parse_time, metavar="WHEN", help="Submitted before then.")
+@click.option("--since", type=_time_ms, metavar="WHEN", help="Submitted since 2h ago, or a date.")
+@click.option("--until", type=_time_ms, metavar="WHEN", help="Submitted before then.")
 @click.option("--limit", type=click.IntRange(1), default=50, metavar="N", help="At most N [50].")
 @click.option("--all", "everything", is_flag=True, help="Show every job that matches.")
 @click.option("--cursor", metavar="CURSOR", help="Go on from where an earlier list ended.")

@@ -62,9 +62,8 @@ async def _description(conda: str | dict[str, Any], setup: Setup) -> conda_descr
 async def _set_up_described(
     agent: Agent, description: conda_description.Description, setup: Setup
 ) -> None:
-    built = await environment(
-        agent, InstallSpec("pip", description.pip_lines, []), setup, description
-    )
+    wanted = InstallSpec("pip", description.pip_lines, [])
+    built = await environment(agent, wanted, setup, description)
     # The channels' Python is seldom the cluster's to the last digit, which Ray asks for by default.
     setup.env.setdefault(MATCH_LEVEL, "minor")
     prefix = built.directory

@@ -41,13 +41,10 @@ async def _set_up(agent: Agent, command: str, setup: Setup) -> None:
                 (step.directory / name).write_text(_SCRIPT.format(command=command))
                 (step.directory / name).chmod(0o755)
 
-        prepend_path(
-            setup.env, "PATH", await setup.cached(f"py_executable {command}", command, fill)
-        )
-    if (
-        setup.ray_address
-        and (await agent.require(Interpreter).base(setup)).ray_lacks_py_executable()
-    ):
+        scripts = await setup.cached(f"py_executable {command}", command, fill)
+        prepend_path(setup.env, "PATH", scripts)
+    interpreter = agent.require(Interpreter)
+    if setup.ray_address and (await interpreter.base(setup)).ray_lacks_py_executable():
         setup.say(f"This Ray's workers ignore py_executable; for them to use it, {UPGRADE_RAY}.")
 
 

@@ -20,10 +20,10 @@ def finish(**result: str) -> NoReturn:
     os._exit(0)  # A library's threads may be stuck, and would hold up an ordinary exit.
 
 
-def exit_when_stalled(progress: threading.Event, timeout: float) -> None:
-    while progress.wait(timeout):
+def exit_when_stalled(progress: threading.Event, patience: float) -> None:
+    while progress.wait(patience):
         progress.clear()
-    finish(try_again=f"the server was silent for {timeout:g} s.")
+    finish(try_again=f"the server was silent for {patience:g} s.")
 
 
 def look_up(fsspec: Any, url: str) -> tuple[Any, str, dict[str, Any]]:
@@ -42,13 +42,13 @@ def look_up(fsspec: Any, url: str) -> tuple[Any, str, dict[str, Any]]:
         sys.exit("no AWS credentials were found, and it is not a public object.")
 
 
-def fetch(uri: str, target: str, version: str | None, max_bytes: int, timeout: float) -> str:
+def fetch(uri: str, target: str, version: str | None, max_bytes: int, patience: float) -> str:
     fsspec: Any = importlib.import_module("fsspec")
     scheme, _, rest = uri.partition("://")
     scheme = _ALIASES.get(scheme.lower(), scheme.lower())
     fsspec.get_filesystem_class(scheme)  # Slow to import, which is not the server's fault.
     progress = threading.Event()
-    threading.Thread(target=exit_when_stalled, args=(progress, timeout), daemon=True).start()
+    threading.Thread(target=exit_when_stalled, args=(progress, patience), daemon=True).start()
 
     system, path, found = look_up(fsspec, f"{scheme}://{rest}")
     if found["type"] == "directory":

@@ -74,14 +74,14 @@ def header_from(variable: str) -> str:
     return value
 
 
-def fetch(uri: str, target: str, version: str | None, max_bytes: int, timeout: float) -> str:
+def fetch(uri: str, target: str, version: str | None, max_bytes: int, patience: float) -> str:
     login = get_auth_from_url(uri)
     reply = Session().get(
         uri,
         headers=request_headers(version),
         auth=login if any(login) else None,  # Otherwise netrc would replace the URL's own.
         stream=True,
-        timeout=timeout,
+        timeout=patience,
     )
     if reply.status_code == 304 and version:
         return version
@@ -106,13 +106,13 @@ def save(reply: requests.Response, target: str, max_bytes: int) -> None:
             copy.write(chunk)
 
 
-def explain(error: requests.RequestException, timeout: float) -> str:
+def explain(error: requests.RequestException, patience: float) -> str:
     """Give the innermost cause, because the messages around it quote the URL's query."""
     cause: BaseException = error
     while inner := cause.__cause__ or cause.__context__:
         cause = inner
     if isinstance(cause, TimeoutError):
-        return f"the server was silent for {timeout:g} s."
+        return f"the server was silent for {patience:g} s."
     if not isinstance(error, requests.ConnectionError) or error.request is None:
         return f"the server's answer was broken ({type(cause).__name__})."
     host = urllib.parse.urlsplit(str(error.request.url)).netloc.rpartition("@")[2]
@@ -137,7 +137,7 @@ def main() -> dict[str, str]:
         # Its text would quote the URL, or a proxy's password.
         sys.exit("its URL, a redirect's or the agent's proxy variable is not valid.")
     except requests.RequestException as error:
-        return {"try_again": explain(error, order["timeout"])}
+        return {"try_again": explain(error, order["patience"])}
     except OSError as error:
         sys.exit(f"{error.strerror or error}.")
 

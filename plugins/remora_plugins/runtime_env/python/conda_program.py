@@ -10,7 +10,7 @@ import msgspec
 from remora.api import Agent, JobFailure, Step
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.python.conda_description import Description
-from remora_plugins.runtime_env.python.interpreter import BaseInterpreter
+from remora_plugins.runtime_env.python.interpreter import BasePython
 from remora_plugins.runtime_env.python.pip_settings import home
 
 _VARIABLES = {
@@ -31,11 +31,7 @@ def conda_settings(env: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
 
 
 async def create_with_conda(
-    agent: Agent,
-    step: Step,
-    base: BaseInterpreter,
-    description: Description,
-    env: Mapping[str, str],
+    agent: Agent, step: Step, base: BasePython, description: Description, env: Mapping[str, str]
 ) -> None:
     """Create `env` in the step's directory, with a Python that the node's Ray runs on."""
     program = _find_program(env)

@@ -14,7 +14,7 @@ from remora.api import Agent, JobFailure, Step
 from remora.api.provisional import remove_tree
 from remora_plugins.runtime_env.python import pip_settings, uv_for_pip, uv_settings
 from remora_plugins.runtime_env.python.conda_activation import activated
-from remora_plugins.runtime_env.python.interpreter import LAYER, BaseInterpreter
+from remora_plugins.runtime_env.python.interpreter import LAYER, BasePython
 from remora_plugins.runtime_env.python.requirements import Requirements
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
 
@@ -32,7 +32,7 @@ class InstallSpec:
 
 @dataclass(frozen=True)
 class Inputs:
-    """What was found on this node about a `InstallSpec`."""
+    """What was found on this node about an `InstallSpec`."""
 
     requirements: Requirements
     pip: pip_settings.Options
@@ -41,7 +41,7 @@ class Inputs:
 
 class Installation:
     def __init__(
-        self, agent: Agent, step: Step, base: BaseInterpreter, wanted: InstallSpec, inputs: Inputs
+        self, agent: Agent, step: Step, base: BasePython, wanted: InstallSpec, inputs: Inputs
     ) -> None:
         self._agent = agent
         self._step = step

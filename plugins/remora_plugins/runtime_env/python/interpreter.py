@@ -15,7 +15,7 @@ UPGRADE_RAY = "install Ray 2.47 or newer on every node"
 MATCH_LEVEL = "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL"
 
 
-class BaseInterpreter(msgspec.Struct, frozen=True):
+class BasePython(msgspec.Struct, frozen=True):
     version: str
     release: tuple[int, ...]
     prefix: str
@@ -46,15 +46,12 @@ class BaseInterpreter(msgspec.Struct, frozen=True):
 class Interpreter:
     def __init__(self, agent: Agent) -> None:
         self._python = agent.ray_python
-        self._known: tuple[str, BaseInterpreter] | None = None
+        self._known: tuple[str, BasePython] | None = None
 
-    async def base(self, step: Step) -> BaseInterpreter:
+    async def base(self, step: Step) -> BasePython:
         version = files.file_version(self._python)
         if self._known is None or self._known[0] != version:
             what = f"Starting {self._python}"
             output = await step.run(what, self._python, LAYER, "describe", quiet=True)
-            self._known = (
-                version,
-                msgspec.json.decode(output.splitlines()[-1], type=BaseInterpreter),
-            )
+            self._known = version, msgspec.json.decode(output.splitlines()[-1], type=BasePython)
         return self._known[1]

@@ -10,26 +10,15 @@ from remora_plugins.runtime_env import files
 Options = dict[str, list[str]]
 """Values by long option, without its dashes. A switch that is on has none."""
 
-INDEX_OPTIONS = {"index-url", "extra-index-url", "find-links", "no-index"}
+SOURCES = {"index-url", "extra-index-url", "find-links", "no-index"}
 """The options that say where packages come from."""
 UNREADABLE = "unreadable-file"
 """A pseudo-option for a config file that we cannot read, which leaves the install to pip."""
 
-_NO_EFFECT_SWITCHES = {
-    "disable-pip-version-check",
-    "no-cache-dir",
-    "no-cache",
-    "no-input",
-    "no-color",
-}
-_NO_EFFECT_SWITCHES |= {"no-warn-script-location", "break-system-packages", "quiet", "verbose"}
-NO_EFFECT = _NO_EFFECT_SWITCHES | {
-    "root-user-action",
-    "progress-bar",
-    "cache-dir",
-    "retries",
-    "config-file",
-}
+_NO_OP_SWITCHES = {"disable-pip-version-check", "no-cache-dir", "no-cache", "no-input", "no-color"}
+_NO_OP_SWITCHES |= {"no-warn-script-location", "break-system-packages", "quiet", "verbose"}
+NO_OP = _NO_OP_SWITCHES | {"root-user-action", "progress-bar", "cache-dir", "retries"}
+NO_OP |= {"config-file"}
 """The options that have no effect on what is installed."""
 
 _SHORT = {"-i": "index-url", "-f": "find-links", "-c": "constraint", "-r": "requirement"}
@@ -37,7 +26,7 @@ _SHORT |= {"-e": "editable", "-q": "quiet", "-v": "verbose"}
 _SWITCHES = {"no-index", "no-deps", "pre", "require-hashes"}
 _LISTS = {"find-links", "constraint", "requirement", "editable", "trusted-host"}
 _LISTS |= {"only-binary", "no-binary", "extra-index-url"}
-_KNOWN = _SWITCHES | _LISTS | NO_EFFECT | {"index-url", "cert", "timeout"}
+_KNOWN = _SWITCHES | _LISTS | NO_OP | {"index-url", "cert", "timeout"}
 _ON = ("y", "yes", "t", "true", "on", "1")
 _OFF = ("n", "no", "f", "false", "off", "0")
 
@@ -82,7 +71,7 @@ def parse(words: Sequence[str], over: Options) -> Options | None:
         name = long_name(word)
         if name not in _KNOWN or not word.startswith("--" if has_value else "-"):
             return None
-        if name in _SWITCHES | _NO_EFFECT_SWITCHES:
+        if name in _SWITCHES | _NO_OP_SWITCHES:
             options[name] = []
         elif has_value or ahead:
             earlier = options.get(name, []) if name in _LISTS else []

@@ -35,7 +35,7 @@ _SWITCHES = {"no-index", "no-deps", "require-hashes"}
 # `Requirements` has followed these already, wherever they were given.
 _FOLLOWED = {"requirement", "constraint", "find-links"}
 _VALUES = {"index-url", "extra-index-url", "trusted-host", "only-binary", "cert", "timeout"}
-_ALLOWED = _SWITCHES | _FOLLOWED | _VALUES | pip_settings.NO_EFFECT
+_ALLOWED = _SWITCHES | _FOLLOWED | _VALUES | pip_settings.NO_OP
 _PIP_TIMEOUT = "15"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -152,7 +152,7 @@ def _ca_variables(options: Options, env: Mapping[str, str]) -> dict[str, str] | 
 
 
 def _in_netrc(hosts: Collection[str | None], env: Mapping[str, str]) -> bool:
-    """pip always sends a netrc login, and uv only after a 401, so they may see different files."""
+    """pip always sends a netrc login, and uv only when refused, so they may see other files."""
     own = [f"{pip_settings.home(env)}/{name}" for name in (".netrc", "_netrc")]
     paths = map(Path, [env["NETRC"]] if "NETRC" in env else own)
     readable = (path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))

@@ -12,7 +12,7 @@ from remora_plugins.runtime_env.python.requirements import Requirements
 
 # The first overrides the second.
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL")
-_NO_EFFECT = re.compile(
+_NO_OP = re.compile(
     r"UV_(CACHE_DIR|NO_CACHE|LINK_MODE|COMPILE_BYTECODE|NO_PROGRESS|SYSTEM_PYTHON|INSTALL_DIR"
     r"|NATIVE_TLS|SYSTEM_CERTS|PROJECT_ENVIRONMENT|(PYTHON|TOOL|HTTP|CONCURRENT|RUN)(_\w+)?)"
 )
@@ -41,9 +41,7 @@ def configured(env: Mapping[str, str], directory: Path) -> UvSettings:
 
 def only_for_uv(requirements: Requirements, settings: UvSettings) -> list[str]:
     """Name what pip cannot follow. For one, uv takes a package from the first index that has it."""
-    names = [
-        name for name in settings if not (_NO_EFFECT.fullmatch(name) or name in _INDEX_VARIABLES)
-    ]
+    names = [name for name in settings if not (_NO_OP.fullmatch(name) or name in _INDEX_VARIABLES)]
     options = _given(requirements)
     if options is None:
         return [*names, "uv_pip_install_options"]
@@ -63,9 +61,7 @@ def environment_for_pip(
     if not indexes and "no-index" not in options:
         return env
     # An empty variable cannot take back what a file says, so the files are left out.
-    kept = {
-        name: values for name, values in pips_own.items() if name not in pip_settings.INDEX_OPTIONS
-    }
+    kept = {name: values for name, values in pips_own.items() if name not in pip_settings.SOURCES}
     if "SSL_CERT_FILE" in env:
         kept.setdefault("cert", [env["SSL_CERT_FILE"]])
     for index in indexes:
