@@ -85,6 +85,19 @@ async def test_pip_builds_with_the_environment_active(agent):
     assert "secret" not in (await agent.request("GET", "/remora/v1/jobs")).text
 
 
+async def test_descriptions_that_differ_only_in_variables_are_built_apart(agent, tmp_path):
+    record = f"print(os.environ['COLOUR'], file=open({str(tmp_path / 'builds')!r}, 'a'))"
+    working_dir = await upload(agent, project_of("mine", record))
+    conda = {"channels": [CHANNEL], "dependencies": [{"pip": ["."]}]}
+
+    for colour in ("red", "blue", "red"):
+        env = {"working_dir": working_dir, "conda": conda | {"variables": {"COLOUR": colour}}}
+        await agent.run("true", runtime_env=env)
+
+    assert set((tmp_path / "builds").read_text().split()) == {"red", "blue"}
+    assert len(await cached(agent, "conda")) == 2
+
+
 async def test_what_cannot_be_built_is_named(agent):
     files = {"tabs.yml": "dependencies:\n\t- secret", "list.yml": "- numpy"}
     here = {"working_dir": await upload(agent, files)}

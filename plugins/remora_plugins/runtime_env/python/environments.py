@@ -51,7 +51,8 @@ async def environment(
         # Keys are stored: if this shape changed, an upgrade would build every environment again.
         always: tuple[object, ...] = (wanted, inputs.requirements.digest(), inputs.pip, {})
         for_conda = conda and (conda.for_conda(), conda_settings(env))
-        return files.digest_of(*always, layered_on, *filter(None, (inputs.uv, for_conda)))
+        if_given = filter(None, (inputs.uv, for_conda, conda and conda.env))
+        return files.digest_of(*always, layered_on, *if_given)
 
     inputs = await asyncio.to_thread(read, root)
     digest = await asyncio.to_thread(digest_of, inputs)
