@@ -121,7 +121,7 @@ REFUSALS = [
     ("", "no document of kind: RayJob"),
     ("just text", "no 'kind'"),
     ("a: [", "not YAML on line 1"),
-    (b"\xff\x00", "not UTF-8"),
+    (b"kind: caf\xe9", "not UTF-8"),
     ("a: !!python/object/apply:os.getpid []", "not YAML on line 1"),
     ("a: !!bool perhaps", "a value that JSON cannot"),
     ("a: .nan", "a value that JSON cannot"),
