@@ -2,14 +2,17 @@
 
 from remora.api.agent import Contribution, Implementation
 from remora.api.child_process import child_process
+from remora.api.cluster import JobRecord
 from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
+from remora.api.job_routes import moved_away, on_owner, websocket
 from remora.api.ray import auth_variables, find_raylet, home_cluster
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
 from remora.api.tail import read_tail
+from remora.api.tasks import first_of
 from remora.model.addresses import is_loopback, join_address, split_address
 from remora.model.errors import suggestion
-from remora.model.job_views import DrainState
+from remora.model.job_views import DrainState, LatestRecords
 from remora.model.jobs import JOB_UID_KEY
 
 __all__ = [
@@ -18,6 +21,8 @@ __all__ = [
     "Contribution",
     "DrainState",
     "Implementation",
+    "JobRecord",
+    "LatestRecords",
     "Packages",
     "Placement",
     "Reservations",
@@ -26,15 +31,19 @@ __all__ = [
     "auth_variables",
     "child_process",
     "find_raylet",
+    "first_of",
     "home_cluster",
     "is_loopback",
     "join_address",
     "listed_gpus",
     "mount_id",
+    "moved_away",
+    "on_owner",
     "read_tail",
     "remove_tree",
     "split_address",
     "suggestion",
     "thread_count",
     "walk_tree",
+    "websocket",
 ]
