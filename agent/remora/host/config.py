@@ -1,6 +1,7 @@
 """Settings from three layers: flags beat `REMORA_*` variables, which beat the TOML file."""
 
 import difflib
+import json
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -11,6 +12,7 @@ import msgspec
 
 from remora.api import AgentSettings, BadRequest, ConfigError, Settings, convert
 from remora.api.provisional import suggestion
+from remora.tokens import auth_is_disabled
 
 S = TypeVar("S", bound=Settings)
 
@@ -38,7 +40,7 @@ class Config:
         self._known_variables: set[str] = set()
         self._section_keys: set[str] = set()
         self.agent = self._load(_TOP_LEVEL, AgentSettings)
-        if environ.get("RAY_AUTH_MODE", "").lower() == "disabled":
+        if auth_is_disabled(environ):
             self.agent = msgspec.structs.replace(self.agent, auth=False)
 
     def enabled(self, plugin: str) -> bool:
@@ -55,7 +57,7 @@ class Config:
         return self._load(plugin, type)
 
     def reject_unknown(self, plugins: Collection[str]) -> None:
-        """Raise for what no section has claimed. Call this after every section was read."""
+        """Raise for unknown keys and variables. Call this after every section was read."""
         known = {*AgentSettings.__struct_fields__, *plugins}
         for key in self._file.keys() - known:
             kind = "section" if isinstance(self._file[key], dict) else "key"
@@ -122,9 +124,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
-        utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-        return text.replace("\r\n", "\n").replace("\r", "\n")
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise ConfigError(f"cannot read the config file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -8,8 +8,8 @@ from remora_plugins.resources import ledger
 from remora_plugins.resources.amounts import check_amounts
 from remora_plugins.resources.capacity import ResourceSettings, declared_capacity
 from remora_plugins.resources.ledger import Ledger
+from remora_plugins.resources.ray_reservations import RayReservations
 from remora_plugins.resources.selectors import check_selector
-from remora_plugins.resources.through_ray import RayReservations
 
 REMORA_API = 1
 
@@ -67,6 +67,6 @@ async def accept_job(agent: Agent, job: Job) -> None:
 async def release_hold(agent: Agent, hold: Hold) -> None:
     reservations = agent.require(AllReservations)
     if hold.kind == ledger.HOLD_KIND:
-        reservations.ledger.release(hold)
+        reservations.ledger.release(hold.owner)
     elif reservations.has_ray:  # If not, the sweep finds the group when Ray is back.
         await reservations.ray.release(hold)

@@ -20,7 +20,7 @@ def finish(**result: str) -> NoReturn:
     os._exit(0)  # A library's threads may be stuck, and would hold up an ordinary exit.
 
 
-def give_up_unless(progress: threading.Event, patience: float) -> None:
+def exit_when_stalled(progress: threading.Event, patience: float) -> None:
     while progress.wait(patience):
         progress.clear()
     finish(try_again=f"the server was silent for {patience:g} s.")
@@ -48,7 +48,7 @@ def fetch(uri: str, target: str, version: str | None, max_bytes: int, patience: 
     scheme = _ALIASES.get(scheme.lower(), scheme.lower())
     fsspec.get_filesystem_class(scheme)  # Slow to import, which is not the server's fault.
     progress = threading.Event()
-    threading.Thread(target=give_up_unless, args=(progress, patience), daemon=True).start()
+    threading.Thread(target=exit_when_stalled, args=(progress, patience), daemon=True).start()
 
     system, path, found = look_up(fsspec, f"{scheme}://{rest}")
     if found["type"] == "directory":

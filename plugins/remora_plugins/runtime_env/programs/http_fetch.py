@@ -1,7 +1,7 @@
 """Downloads the URL that REMORA_DOWNLOAD describes, and prints the outcome as a line of JSON.
 
 Ray downloads with requests, so we do too: proxies, netrc, cookies and redirects then follow the
-same rules. It runs here and not in the agent, which it would enlarge for good.
+same rules. It runs here and not in the agent, whose memory it would enlarge permanently.
 """
 
 import json

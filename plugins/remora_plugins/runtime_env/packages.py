@@ -4,6 +4,7 @@ import asyncio
 import time
 import urllib.parse
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from remora.api import (
@@ -21,10 +22,10 @@ from remora.api import (
 from remora.api.provisional import Contribution, StoredPackage, remove_tree
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import Cache
-from remora_plugins.runtime_env.commands import own_program
-from remora_plugins.runtime_env.declared import Declarations, call_accept, call_unhurried, shown
+from remora_plugins.runtime_env.commands import program_command
+from remora_plugins.runtime_env.keyed_lock import KeyedLock
+from remora_plugins.runtime_env.registry import Registry, call_accept, call_untimed, redacted
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
-from remora_plugins.runtime_env.turns import Turns
 from remora_plugins.runtime_env.uploads import PREFIX, Uploads, named_by_content
 
 _FIRST_RETRY_SECONDS = 0.5
@@ -38,28 +39,26 @@ def is_wheel(uri: str) -> bool:
     return file_name(uri).endswith(".whl")
 
 
-class Sources:
-    """Also the `Packages` service."""
+class PackageService:
+    """Implements `Packages`, and a `Setup`'s `unpack` and `share`."""
 
-    def __init__(
-        self, agent: Agent, cache: Cache, uploads: Uploads, declared: Declarations
-    ) -> None:
+    def __init__(self, agent: Agent, cache: Cache, uploads: Uploads, registry: Registry) -> None:
         self._agent = agent
         self._settings = agent.settings(RuntimeEnvSettings)
         self._cache = cache
         self._uploads = uploads
-        self._declared = declared
-        self._turns = Turns()
+        self._registry = registry
+        self._locks = KeyedLock()
 
     async def stored(self) -> list[StoredPackage]:
         return await self._uploads.stored()
 
     async def accept(self, uri: str, job: Job, field: str) -> Sequence[Hold]:
-        scheme = self._declared.scheme(uri, field)
+        scheme = self._registry.scheme(uri, field)
         return await call_accept(scheme, uri, job) if scheme.item.accept else ()
 
     async def unpack(self, uri: str, setup: Setup, owner: str) -> Package:
-        scheme = self._declared.scheme(uri)
+        scheme = self._registry.scheme(uri)
         path, digest = await self._fetch(scheme, uri, setup, owner)
         if path.is_dir():
             return Package(uri=uri, directory=path)
@@ -69,13 +68,13 @@ class Sources:
         )
 
         async def fill(step: Step) -> None:
-            what, program = f"Unpacking {shown(uri)}", own_program("unpack")
+            what, program = f"Unpacking {redacted(uri)}", program_command("unpack")
             await step.run(what, *program, path, step.directory, layout, *self._limits())
             await remove_tree(self._agent, step.directory / "unpacking")
 
-        key = f"files-{files.digest_of(digest, layout)}"
-        entry = await setup.cached(key, uri, fill)
-        return Package(uri=uri, directory=entry / "files", digest=files.digest_of(digest, layout))
+        digest = files.digest_of(digest, layout)
+        entry = await setup.cached(f"files-{digest}", uri, fill)
+        return Package(uri=uri, directory=entry / "files", digest=digest)
 
     async def share(self, package: Package, setup: Setup, owner: str) -> str:
         job, name = setup.job, package.uri.removeprefix(PREFIX)
@@ -91,14 +90,14 @@ class Sources:
             )
 
             async def fill(step: Step) -> None:
-                what, archive = f"Packing {shown(package.uri)}", step.directory / "archive"
+                what, archive = f"Packing {redacted(package.uri)}", step.directory / "archive"
                 await step.run(
-                    what, *own_program("pack"), package.directory, archive, *self._limits()
+                    what, *program_command("pack"), package.directory, archive, *self._limits()
                 )
                 files.check_size(
                     archive.stat().st_size,
                     self._settings.max_package_size,
-                    f"Packed for Ray's workers, {shown(package.uri)}",
+                    f"Packed for Ray's workers, {redacted(package.uri)}",
                 )
 
             name, key = f"_ray_pkg_{digest[:40]}.zip", f"packed-{digest}"
@@ -112,13 +111,13 @@ class Sources:
     async def _fetch(
         self, scheme: Contribution, uri: str, setup: Setup, owner: str
     ) -> tuple[Path, str | None]:
-        """Jobs take turns and share no attempt, because each may bring its own credentials."""
+        """One fetch of a URI at a time. Failures are not shared, because credentials differ."""
         wanted_at = time.monotonic()
-        async with (turn := self._turns.take(uri)), self._cache.draft_archive() as target:
+        async with (lock := self._locks.get(uri)), self._cache.draft_archive() as target:
             key, version = self._cache.source(uri) or ("", None)
             if uri.startswith(PREFIX) or not (key and await self._cache.use(key, owner)):
                 key, version = "", None
-            if not key or turn.last_done < wanted_at:
+            if not key or lock.last_done < wanted_at:
                 download = Download(
                     uri, target, version, int(self._settings.max_package_size), setup
                 )
@@ -126,28 +125,23 @@ class Sources:
                 if fetched.path:
                     return fetched.path, fetched.digest
                 if target.exists():
-                    files.check_size(target.stat().st_size, download.max_bytes, shown(uri))
-                    key = await self._cache.commit_archive(
-                        target,
-                        "download",
-                        uri,
-                        fetched.version,
-                        lambda k: self._cache.use(k, owner),
-                    )
-                turn.last_done = time.monotonic()
+                    files.check_size(target.stat().st_size, download.max_bytes, redacted(uri))
+                    keep, version = partial(self._cache.use, owner=owner), fetched.version
+                    key = await self._cache.commit_archive(target, "download", uri, version, keep)
+                lock.last_done = time.monotonic()
         if not (archive := self._cache.archive(key)):
-            raise JobFailure(f"The plugin {scheme.plugin!r} fetched nothing for {shown(uri)}.")
+            raise JobFailure(f"The plugin {scheme.plugin!r} fetched nothing for {redacted(uri)}.")
         return archive, key.rpartition("-")[2]
 
     async def _with_retries(self, scheme: Contribution, download: Download) -> Fetched:
         for number in range(self._settings.download_tries):
             await asyncio.sleep(number and _FIRST_RETRY_SECONDS * 2 ** (number - 1))
             try:
-                fetched: Fetched = await call_unhurried(
+                fetched: Fetched = await call_untimed(
                     scheme, scheme.item.fetch, download, returns=Fetched
                 )
             except Unavailable as error:
-                problem = f"{shown(download.uri)} could not be fetched: {error}"
+                problem = f"{redacted(download.uri)} could not be fetched: {error}"
                 download.target.unlink(missing_ok=True)
             else:
                 return fetched
