@@ -1,13 +1,11 @@
 """A plugin holds stored jobs back before the queue."""
 
-import contextlib
-import sqlite3
 from pathlib import Path
 
 import pytest
 
 from support.fleet import start_fleet
-from support.jobs import record, wait_for_message, wait_until_gone
+from support.jobs import in_journal, record, wait_for_message, wait_until_gone
 from support.plugins import assert_named, write_plugins
 from support.redis import Redis
 
@@ -65,11 +63,7 @@ async def test_a_held_job_survives_a_reboot_and_waits_for_its_plugin(agent):
     id = await held(agent, "release")
     await agent.kill()
     # An attempt's hold says in which boot it began, so this is what a reboot looks like.
-    with (
-        contextlib.closing(sqlite3.connect(agent.state_dir / "journal.sqlite")) as journal,
-        journal,
-    ):
-        journal.execute("UPDATE holds SET key = 'an earlier boot' WHERE kind = 'attempt'")
+    in_journal(agent, "UPDATE holds SET key = 'an earlier boot' WHERE kind = 'attempt'")
 
     agent.env["REMORA_APPROVALS_ENABLED"] = "false"
     await agent.start()

@@ -1,12 +1,11 @@
 """`job_changed` hears every event at least once and in order, whatever happens to the agent."""
 
-import contextlib
 import signal
-import sqlite3
 
 import pytest
 
 from remora.testing import eventually
+from support.jobs import in_journal
 from support.plugins import write_plugins
 
 # It hears nothing while the file `busy` exists.
@@ -64,11 +63,7 @@ async def test_a_failed_plugin_catches_up_however_far_behind(agent, tmp_path):
     await agent.restart()
     await agent.run("true", submission_id="first")
     await agent.kill(signal.SIGTERM)
-    with (
-        contextlib.closing(sqlite3.connect(agent.state_dir / "journal.sqlite")) as journal,
-        journal,
-    ):
-        journal.execute("UPDATE job_state SET sequence = sequence + 50000")
+    in_journal(agent, "UPDATE job_state SET sequence = sequence + 50000")
     await agent.start()
     await agent.run("true", submission_id="second")
 

@@ -23,8 +23,7 @@ def environment(tmp_path_factory):
 
 def tutorial_blocks():
     """Return the language, the file if it names one, and the text of each block of code."""
-    page = (PROJECT / "docs" / "plugins.md").read_text()
-    tutorial = page.partition("\n## Tutorial\n")[2].partition("\n## ")[0]
+    tutorial = (PROJECT / "docs" / "plugin-tutorial.md").read_text()
     return re.findall(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', tutorial, re.M | re.S)
 
 

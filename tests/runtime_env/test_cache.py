@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from remora.testing import eventually
+from support.jobs import in_journal
 from support.packages import cached, failure, upload, zip_of
 from support.plugins import write_plugins
 from support.processes import until_exists
@@ -32,6 +33,8 @@ async def test_unused_entries_go_oldest_first_and_one_in_use_never(start_agent, 
     await agent.wait_until(running, "RUNNING")
     for env in (used, old, used):
         await agent.run("true", runtime_env=env)
+        # An entry's time of use is that of its release, which comes a moment after the job's end.
+        await eventually(lambda: not in_journal(agent, "SELECT 1 FROM holds WHERE released"))
     await agent.kill()
     await agent.start()
 

@@ -1,5 +1,8 @@
 """Small steps that tests of jobs share."""
 
+import contextlib
+import sqlite3
+
 import aiohttp
 
 from remora.testing import eventually
@@ -60,3 +63,12 @@ async def files_of(agent, id, **query):
 
 async def no_directory_is_left(agent):
     await eventually(lambda: not any((agent.state_dir / "work").iterdir()))
+
+
+def in_journal(agent, sql):
+    """Run a statement in an agent's journal, and return its rows."""
+    with (
+        contextlib.closing(sqlite3.connect(agent.state_dir / "journal.sqlite")) as journal,
+        journal,
+    ):
+        return journal.execute(sql).fetchall()

@@ -14,7 +14,6 @@ from remora.api import (
     JobStatus,
     Node,
     NotFound,
-    RayCluster,
     RemoraError,
     Unavailable,
     now_ms,
@@ -110,10 +109,11 @@ class Membership:
 
     async def mark_dead(self, nodes: Sequence[Node]) -> list[Node]:
         """Declare dead those that answer neither us nor the store, if Ray has lost their node."""
-        silent = [n for n in nodes if n.state == "unreachable" and self._overdue(n)]
-        if (home := home_cluster(self._agent)) and (silent := [n for n in silent if n.ray_node_id]):
-            with contextlib.suppress(Unavailable):
-                await self._update_verdicts(home, silent)
+        silent = [
+            n for n in nodes if n.state == "unreachable" and n.ray_node_id and self._overdue(n)
+        ]
+        with contextlib.suppress(Unavailable):
+            await self._update_verdicts(silent)
         dead = {node.id for node in silent if self._dead.get(node.id) == node.heartbeat_time}
         reason = "is silent, and Ray has declared its node dead"
         return [_dead(node, reason) if node.id in dead else node for node in nodes]
@@ -161,13 +161,14 @@ class Membership:
         too_long = node.heartbeat_time + age_ms - now_ms() > _LONGEST_WATCH_MS
         return too_long or await beats_again(self._agent, node, age_ms)
 
-    async def _update_verdicts(self, home: RayCluster, silent: Sequence[Node]) -> None:
+    async def _update_verdicts(self, silent: Sequence[Node]) -> None:
         """A verdict is stored, because Ray drops dead nodes. It is for one last heartbeat."""
-        store = self._agent.store
+        store, home = self._agent.store, home_cluster(self._agent)
         found = await store.get_many([records.dead_key(node.id) for node in silent])
         stored = {n.id: records.read(found, records.dead_key(n.id), Death) for n in silent}
         self._dead |= {id: death.heartbeat_time for id, death in stored.items() if death}
-        if unjudged := [n for n in silent if self._dead.get(n.id) != n.heartbeat_time]:
+        unjudged = [n for n in silent if self._dead.get(n.id) != n.heartbeat_time]
+        if home and unjudged:
             lost = {node.id for node in await home.nodes() if not node.alive}
             for node in (node for node in unjudged if node.ray_node_id in lost):
                 death = Death(heartbeat_time=node.heartbeat_time)

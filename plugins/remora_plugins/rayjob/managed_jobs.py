@@ -70,10 +70,13 @@ class ManagedJobs:
 async def delete_moved_job(agent: Agent, hold: Hold) -> None:
     """Raise, and so be called again, until the job's agent answers and no longer has it."""
     moved, jobs = msgspec.json.decode(hold.key, type=_MovedJob), agent.require(Jobs)
-    if now_ms() > moved.give_up:
+    try:
+        if not await agent.require(Cluster).answers(moved.owner):
+            raise Unavailable("The job's agent does not answer.")
+    except Unavailable:
+        if now_ms() < moved.give_up:
+            raise
         return
-    if not await agent.require(Cluster).answers(moved.owner):
-        raise Unavailable("The job's agent does not answer.")
     with contextlib.suppress(NotFound, BadRequest):
         if (await jobs.resolve(moved.id)).uid == moved.uid:
             await jobs.stop_any(moved.id)
