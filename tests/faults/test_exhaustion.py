@@ -17,8 +17,12 @@ from support.processes import until_exists
 
 # Raises what a job's metadata says, in the hook that it says, until the file `plenty` exists.
 SHORT = """
-    import errno, pathlib
+    import errno, pathlib, subprocess, unittest.mock
     HERE = pathlib.Path(__file__).parent
+
+    def refused_fork():
+        with unittest.mock.patch("subprocess._fork_exec", side_effect=OSError(errno.EAGAIN, "")):
+            subprocess.run(["true"])
 
     def fall_short(job, hook):
         if hook in (job.metadata or {}) and not (HERE / "plenty").exists():
@@ -118,13 +122,16 @@ async def test_a_shortage_in_a_hook_is_waited_out(start_agent, tmp_path):
     cases = [
         ("prepare_job", "MemoryError()", "memory"),
         ("prepare_job", 'RuntimeError("can\'t start new thread")', "threads"),
-        ("prepare_job", "OSError(errno.EAGAIN, 'fork')", "processes"),
+        ("prepare_job", "refused_fork()", "processes"),
         ("wrapped", "OSError(errno.EMFILE, 'open')", "file descriptors"),
         ("after_attempt", "OSError(errno.ENOMEM, 'mmap')", "memory"),
     ]
     ids = [await agent.submit("echo ran", metadata={hook: error}) for hook, error, _ in cases]
     for id, (_, _, lacking) in zip(ids, cases, strict=True):
         await wait_for_message(agent, id, f"The agent is out of {lacking} for now.")
+
+    busy_lock = await agent.submit("true", metadata={"prepare_job": "OSError(errno.EAGAIN, '')"})
+    await agent.wait_until(busy_lock, "FAILED")
 
     (tmp_path / "plenty").touch()
 

@@ -106,17 +106,24 @@ class JobFailure(RemoraError):
 
 def exhaustion(error: BaseException | None) -> Exhausted | None:
     """Tell whether an error is, or was raised because of, a shortage in the agent's process."""
-    if isinstance(error, OSError) and error.errno == errno.EAGAIN:
-        return Exhausted("processes")  # Only unwrapped: it also reports a lock that is taken.
     while error is not None and not isinstance(error, Exhausted):
         if isinstance(error, OSError) and error.errno in _RESOURCES:
             return Exhausted(_RESOURCES[error.errno])
+        if isinstance(error, BlockingIOError) and _raised_in("subprocess", error):
+            return Exhausted("processes")  # Anywhere else, it is a lock or a pipe that is busy.
         if isinstance(error, MemoryError):
             return Exhausted("memory")
         if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
             return Exhausted("threads")
         error = error.__context__
     return error
+
+
+def _raised_in(module: str, error: BaseException) -> bool:
+    import traceback
+
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_globals.get("__name__") == module for frame, _ in frames)
 
 
 def suggestion(wrong: str, choices: Iterable[str]) -> str:

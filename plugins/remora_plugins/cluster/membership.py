@@ -109,9 +109,7 @@ class Membership:
 
     async def mark_dead(self, nodes: Sequence[Node]) -> list[Node]:
         """Declare dead those that answer neither us nor the store, if Ray has lost their node."""
-        silent = [
-            n for n in nodes if n.state == "unreachable" and n.ray_node_id and self._overdue(n)
-        ]
+        silent = [node for node in nodes if node.state == "unreachable" and node.ray_node_id]
         with contextlib.suppress(Unavailable):
             await self._update_verdicts(silent)
         dead = {node.id for node in silent if self._dead.get(node.id) == node.heartbeat_time}
@@ -167,7 +165,9 @@ class Membership:
         found = await store.get_many([records.dead_key(node.id) for node in silent])
         stored = {n.id: records.read(found, records.dead_key(n.id), Death) for n in silent}
         self._dead |= {id: death.heartbeat_time for id, death in stored.items() if death}
-        unjudged = [n for n in silent if self._dead.get(n.id) != n.heartbeat_time]
+        unjudged = [
+            n for n in silent if self._overdue(n) and self._dead.get(n.id) != n.heartbeat_time
+        ]
         if home and unjudged:
             lost = {node.id for node in await home.nodes() if not node.alive}
             for node in (node for node in unjudged if node.ray_node_id in lost):

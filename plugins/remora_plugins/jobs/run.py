@@ -146,6 +146,7 @@ class Run:
         self._waiting_for = None
 
     async def _hand_over(self) -> None:
+        await self._queue.opened.wait()
         agent = self._agent
         holds = [
             h for h in agent.holds.held(owner=self.job.attempt_key) if h.plugin != agent.plugin

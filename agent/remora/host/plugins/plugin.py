@@ -4,6 +4,7 @@ import asyncio
 import errno
 import inspect
 import logging
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any, Literal
@@ -22,6 +23,7 @@ from remora.api.provisional import exhaustion
 from remora.discovery import describe
 
 _LONGEST_RESTART_SECONDS = 30.0
+_BETWEEN_WARNINGS_SECONDS = 60.0
 # How long cancelled code gets to clean up before we go on without it. Code that has no time
 # limit does long work, such as running an installer, and may need a while to end that.
 _QUICK_CLEANUP_SECONDS = 0.25
@@ -48,6 +50,7 @@ class Plugin:
         self._calls: set[asyncio.Task[Any]] = set()  # The loop holds tasks only weakly.
         self._last_error: str | None = None
         self._last_error_time: int | None = None
+        self._quiet_until = 0.0
 
     def status(self) -> PluginStatus:
         return PluginStatus(
@@ -120,7 +123,12 @@ class Plugin:
             raise error
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise DiskFull("The agent's disk is full; make room and try again.")
-        raise exhaustion(error) or self.blame(f"{what} failed: {describe(error)}", error)
+        if shortage := exhaustion(error):
+            if time.monotonic() > self._quiet_until:
+                self._quiet_until = time.monotonic() + _BETWEEN_WARNINGS_SECONDS
+                self.log.warning("%s failed: %s. %s", what, describe(error), shortage)
+            raise shortage
+        raise self.blame(f"{what} failed: {describe(error)}", error)
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
         if not inspect.isawaitable(work):
