@@ -9,11 +9,9 @@ from msgspec.structs import replace
 
 from remora.api import (
     Agent,
-    Conflict,
     Job,
     JobStatus,
     Node,
-    NotFound,
     RemoraError,
     Unavailable,
     now_ms,
@@ -27,7 +25,6 @@ from remora_plugins.cluster.settings import ClusterSettings
 PEERS_AT_ONCE = 64
 _NODES_PER_READ = 200
 _WATCH_PAUSE_SECONDS = 0.2
-_LONGEST_WATCH_MS = 45_000  # A client waits for a minute.
 # A peer fetches a job's packages before it answers an offer, and starts over if we hang up.
 _LONGEST_CALL_SECONDS = 900
 
@@ -43,7 +40,8 @@ class Membership:
         self._peers = peers
         self._settings = agent.settings(ClusterSettings)
         self._last_seen: dict[str, Node] = {}
-        self._missed: set[str] = set()
+        self.unregistered: set[str] = set()
+        """The agents that were asked for, and that the store did not have."""
         self._dead: dict[str, int] = {}
         self.must_warn_of_loopback = on_loopback(agent.url)
 
@@ -56,7 +54,7 @@ class Membership:
                 return self._last_seen[agent_id]
             raise
         if not found:
-            self._missed.add(agent_id)
+            self.unregistered.add(agent_id)
             raise Unavailable(
                 f"The agent {agent_id} is not registered in the store; if it is gone for good, "
                 f"run `remora nodes forget {agent_id}`."
@@ -114,36 +112,7 @@ class Membership:
             await self._update_verdicts(silent)
         dead = {node.id for node in silent if self._dead.get(node.id) == node.heartbeat_time}
         reason = "is silent, and Ray has declared its node dead"
-        return [_dead(node, reason) if node.id in dead else node for node in nodes]
-
-    async def forget(self, name: str) -> list[Node]:
-        """Give up on the silent agents that have a name or an id."""
-        named = [node for node in await self.others() if name in (node.name, node.id)]
-        if not named and name in self._missed:
-            # It has not come back since the store was replaced, and a hand-over waits for it.
-            blank = Node(
-                id=name, name=name, url="", version="", start_time=0, heartbeat_time=now_ms()
-            )
-            named = [replace(blank, state="dead")]
-        if not named and name not in (self._agent.node_name, self._agent.id):
-            raise NotFound(f"No agent is named {name[:200]!r}; see `remora nodes`.")
-        silent = [n for n in await self.probe(named, trust_heartbeats=False) if n.state != "alive"]
-        if not silent:
-            raise Conflict(f"The agent on {name!r} is alive; stop it before you forget it.")
-        # An agent that has stopped has said so. Any other may be alive, and cut off only from us.
-        in_doubt = [n for n in named if n.state == "alive" and n.id in {s.id for s in silent}]
-        beating = await each(self._may_still_beat, in_doubt, PEERS_AT_ONCE)
-        alive = {node.id for node, beats in zip(in_doubt, beating, strict=True) if beats}
-        if not (silent := [node for node in silent if node.id not in alive]):
-            raise Conflict(
-                f"The agent on {name!r} cannot be reached from here, but its heartbeat is fresh, "
-                "so its jobs may be running; stop it before you forget it."
-            )
-        forgotten = [_dead(node, "was forgotten by an operator") for node in silent]
-        for node in forgotten:
-            await self._agent.store.put(records.forgotten_key(node.id), records.encode(node))
-            await self._agent.store.delete(records.agent_key(node.id))
-        return forgotten
+        return [as_dead(node, reason) if node.id in dead else node for node in nodes]
 
     def warn_of_loopback(self) -> None:
         if self.must_warn_of_loopback:
@@ -153,11 +122,6 @@ class Membership:
                 "machines cannot reach it; set --listen and --advertise-address.",
                 self._agent.url,
             )
-
-    async def _may_still_beat(self, node: Node) -> bool:
-        age_ms = self._settings.silent_after_ms
-        too_long = node.heartbeat_time + age_ms - now_ms() > _LONGEST_WATCH_MS
-        return too_long or await beats_again(self._agent, node, age_ms)
 
     async def _update_verdicts(self, silent: Sequence[Node]) -> None:
         """A verdict is stored, because Ray drops dead nodes. It is for one last heartbeat."""
@@ -218,5 +182,5 @@ def as_last_known(copy: Job, owner: Node) -> Job:
     return replace(copy, message=f"{owner.state_message} This is its job's last known status.")
 
 
-def _dead(node: Node, reason: str) -> Node:
+def as_dead(node: Node, reason: str) -> Node:
     return replace(node, state="dead", state_message=f"The agent on {node.name!r} {reason}.")

@@ -12,6 +12,7 @@ from aiohttp import web
 from remora.api import Agent, BadRequest, Job, Jobs, Node, Unavailable
 from remora_plugins.cluster import handover
 from remora_plugins.cluster.claims import Claims
+from remora_plugins.cluster.forget import forget
 from remora_plugins.cluster.forwarding import Forwarder
 from remora_plugins.cluster.heartbeat import Heartbeat
 from remora_plugins.cluster.listing import Listing
@@ -40,7 +41,7 @@ class SharedCluster:
         self.claim = self._claims.claim
         self.find = self._claims.find
         self.answer = self._claims.answer
-        self.forget = self._membership.forget
+        self.forget = functools.partial(forget, agent, self._membership)
         self.hand_over = functools.partial(handover.offer, agent, self._membership)
         self.jobs = listing.all_jobs
         self.page = listing.page

@@ -20,8 +20,8 @@ from remora.api import (
     NotFound,
     Unavailable,
 )
-from remora.api.provisional import DrainState, Packages, Reservations, home_cluster
-from remora_plugins.jobs import drivers, requests
+from remora.api.provisional import DrainState, home_cluster
+from remora_plugins.jobs import drivers, hooks, requests
 from remora_plugins.jobs.directory_collector import DirectoryCollector
 from remora_plugins.jobs.launch import attempt_hold
 from remora_plugins.jobs.notifier import Notifier
@@ -127,8 +127,8 @@ class LocalJobs:
 
     async def dry_run(self, request: JobRequest, owner: str) -> Sequence[Hold]:
         job = await requests.new_job(self._agent, request)
-        return await self._run_accept_hooks(
-            replace(job, uid=owner, ray_address=self._home_address())
+        return await hooks.accept_job(
+            self._agent, replace(job, uid=owner, ray_address=self._home_address())
         )
 
     async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
@@ -233,21 +233,11 @@ class LocalJobs:
         self._queue.check_room(len(self._runs) + self._arriving)
         self._arriving += 1
         try:
-            holds = [*holds, *await self._run_accept_hooks(job)]
+            holds = [*holds, *await hooks.accept_job(self._agent, job)]
             async with await self._claim(job) if claim else contextlib.nullcontext():
                 return await asyncio.shield(self._store_and_begin(job, holds))
         finally:
             self._arriving -= 1
-
-    async def _run_accept_hooks(self, job: Job) -> list[Hold]:
-        if job.runtime_env:
-            self._agent.require(Packages)
-        if job.resources:
-            self._agent.require(Reservations)
-        holds: list[Hold] = []
-        for accept_job in self._agent.implementations("accept_job"):
-            holds += await accept_job(job=job) or ()
-        return holds
 
     async def _claim(self, job: Job) -> contextlib.AbstractAsyncContextManager[None]:
         home = home_cluster(self._agent)

@@ -14,7 +14,6 @@ from remora.api import (
     Job,
     JobFailure,
     JobStatus,
-    PluginError,
     RayDriver,
     RemoraError,
     Tree,
@@ -23,7 +22,7 @@ from remora.api import (
     now_ms,
 )
 from remora.api.provisional import Placement, Reservations, encodable, exhaustion, home_cluster
-from remora_plugins.jobs import admission, drivers, launch, outcomes
+from remora_plugins.jobs import drivers, hooks, launch, outcomes
 from remora_plugins.jobs.directories import is_empty
 from remora_plugins.jobs.outcomes import Outcome
 from remora_plugins.jobs.queue import Queue
@@ -223,7 +222,7 @@ class Run:
     async def _get_ready(self) -> TreeSpec | Placement:
         await self._queue.opened.wait()
         if not self._past_before_queue:
-            await admission.wait_for_plugins(self._agent, self.job, self._explain)
+            await hooks.before_queue(self._agent, self.job, self._explain)
             self._past_before_queue, self._waiting_for = True, None
         if self.job.retry_at:
             await asyncio.sleep((self.job.retry_at - now_ms()) / 1000)
@@ -287,7 +286,14 @@ class Run:
             return outcomes.after(updated(job), outcome, self._settings)
 
         started = self.job.status is JobStatus.RUNNING
-        failures = await self._run_after_attempt_hooks(concluded(self.job)) if started else ""
+        failures = ""
+        if started:
+            directory = Path(
+                self._directory or self.job.directory or self._directories.of(self.job)
+            )
+            failures = await hooks.after_attempt(
+                self._agent, concluded(self.job), directory, self._explain
+            )
         ran = started or self._attempt_before_reboot == self.job.attempt
         kept = self._directories.close_attempt(updated(self.job), started=ran)
 
@@ -296,23 +302,3 @@ class Run:
             return replace(job, files="kept" if kept else None, message=job.message + failures)
 
         await self._record.change_with_retry(closed)
-
-    async def _run_after_attempt_hooks(self, concluded: Job) -> str:
-        """Return a line for the job's message about each plugin that has failed."""
-        failures = ""
-        directory = Path(self._directory or self.job.directory or self._directories.of(self.job))
-        for after_attempt in self._agent.implementations("after_attempt"):
-            self._explain(
-                f"The entrypoint has ended, and {after_attempt.plugin!r} is at work on it."
-            )
-            try:
-                await after_attempt(
-                    job=concluded, attempt=concluded.attempts[-1], directory=directory
-                )
-            except RemoraError as error:
-                if exhaustion(error):
-                    raise
-                if not isinstance(error, PluginError):  # That is reported already.
-                    after_attempt.report(f"after_attempt failed for {self.job.id!r}: {error}")
-                failures += f"\nThe plugin {after_attempt.plugin!r} failed to work on its results."
-        return failures

@@ -1,0 +1,64 @@
+"""Calling the plugins' hooks about a job, each with its own rule for errors."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+from remora.api import Agent, BadRequest, Hold, Job, PluginError, RemoraError, Unavailable
+from remora.api.provisional import Packages, Reservations, exhaustion
+from remora_plugins.jobs.policies import KEYS, parse_policy
+
+_LONGEST_PAUSE_SECONDS = 15.0
+_OWN_KEYS = {key.name for key in KEYS.values()}
+
+
+async def accept_job(agent: Agent, job: Job) -> list[Hold]:
+    if job.runtime_env:
+        agent.require(Packages)
+    if job.resources:
+        agent.require(Reservations)
+    return [
+        hold for hook in agent.implementations("accept_job") for hold in await hook(job=job) or ()
+    ]
+
+
+async def before_queue(agent: Agent, job: Job, explain: Callable[[str], None]) -> None:
+    pause = 0.5
+    while True:
+        try:
+            await _check_plugins_of_keys(agent, job)
+            for hook in agent.implementations("before_queue"):
+                explain(f"The job waits for the plugin {hook.plugin!r}.")
+                await hook(job=job, explain=explain)
+            return
+        except Unavailable as error:
+            explain(f"The job waits. {error}")
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+
+async def after_attempt(
+    agent: Agent, job: Job, directory: Path, explain: Callable[[str], None]
+) -> str:
+    """Return a line for the job's message about each plugin that has failed."""
+    failures = ""
+    for hook in agent.implementations("after_attempt"):
+        explain(f"The entrypoint has ended, and {hook.plugin!r} is at work on it.")
+        try:
+            await hook(job=job, attempt=job.attempts[-1], directory=directory)
+        except RemoraError as error:
+            if exhaustion(error):
+                raise
+            if not isinstance(error, PluginError):  # That is reported already.
+                hook.report(f"after_attempt failed for {job.id!r}: {error}")
+            failures += f"\nThe plugin {hook.plugin!r} failed to work on its results."
+    return failures
+
+
+async def _check_plugins_of_keys(agent: Agent, job: Job) -> None:
+    """After a restart, the plugin that would hold the job back may be off or have failed."""
+    metadata = {key: text for key, text in (job.metadata or {}).items() if key not in _OWN_KEYS}
+    try:
+        await parse_policy(agent, metadata)
+    except BadRequest as error:
+        raise Unavailable(f"It needs a plugin that is not running. {error}") from None
