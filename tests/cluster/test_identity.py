@@ -65,6 +65,20 @@ async def test_one_that_was_away_while_its_copy_started_shuts_down(redis, start_
     assert second.process.poll() is None
 
 
+async def test_a_copy_that_found_the_store_empty_is_noticed_later(redis, start_agent, clone_of):
+    first = await redis.start_agent(start_agent, env={"REMORA_CLUSTER_HEARTBEAT": "1h"})
+    await published(redis, await first.submit("true"), "SUCCEEDED")
+    redis.call("FLUSHALL")
+    second = await clone_of(first)
+    await eventually(lambda: "listening on" in second.output)
+
+    await first.submit("true")
+
+    await first.exited()
+    assert "new identity" in first.output
+    assert second.process.poll() is None
+
+
 async def test_a_state_directory_may_move_after_a_crash(redis, start_agent, clone_of):
     first = await redis.start_agent(start_agent, env=BRISK)
     await first.kill()

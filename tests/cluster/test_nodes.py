@@ -9,7 +9,7 @@ from remora.testing import eventually
 from support.fleet import answers, listed, published, start_fleet, states, stored, try_submit
 from support.jobs import record
 from support.plugins import write_plugins
-from support.processes import until_exists
+from support.processes import free_port, until_exists
 
 BOOKKEEPING = ("MULTI", "ZADD", "EXEC", "CLIENT")
 REPORTERS = {
@@ -123,7 +123,14 @@ async def test_a_forgotten_agents_jobs_fail_until_it_returns(pair, redis, tmp_pa
 
 async def test_an_agent_whose_heartbeats_go_on_is_not_forgotten(redis, start_agent):
     [a] = await start_fleet(redis, start_agent, "a")
-    [b] = await start_fleet(redis, start_agent, "b", "--advertise-address", "127.0.0.1:1")
+    [b] = await start_fleet(
+        redis,
+        start_agent,
+        "b",
+        "--advertise-address",
+        "127.0.0.1:1",
+        env={"REMORA_CLUSTER_HEARTBEAT": "5s"},
+    )
     await b.submit("sleep 300", submission_id="running")
     await published(redis, "running", "RUNNING")
 
@@ -133,17 +140,20 @@ async def test_an_agent_whose_heartbeats_go_on_is_not_forgotten(redis, start_age
     assert (await a.job("running"))["status"] == "RUNNING"
 
 
-async def test_a_job_of_an_agent_that_is_cut_off_from_the_store_is_found(redis, start_agent):
-    redis.call("ACL", "SETUSER", "b", "on", ">secret", "~*", "+@all")
-    [a] = await start_fleet(redis, start_agent, "a")
-    address = redis.address.replace("//", "//b:secret@")
-    [b] = await start_fleet(redis, start_agent, "b", "--gcs-address", address)
-    redis.call("ACL", "DELUSER", "b")
+async def test_a_job_of_an_agent_that_is_cut_off_from_the_store_is_found(pair, redis):
+    a, b = pair
+    await b.kill(signal.SIGTERM)
+    b.flags += ["--gcs-address", f"redis://127.0.0.1:{free_port()}/0"]
+    await b.start()
 
     id = await b.submit("echo up; sleep 300")
 
     await a.wait_until(id, "RUNNING")
     assert await listed(a) == [(id, "RUNNING")]
+    b.process.send_signal(signal.SIGSTOP)
+    assert (await a.request("GET", f"/api/jobs/{id}")).status == 503
+    b.process.send_signal(signal.SIGCONT)
+    await answers(a, f"/api/jobs/{id}", 200)
     assert await a.stop(id)
     await b.wait_until(id, "STOPPED")
     assert stored(redis, "id/") == {}

@@ -8,6 +8,7 @@ import sys
 
 import aiohttp
 import psutil
+import pytest
 from yarl import URL
 
 from remora.testing import eventually
@@ -80,7 +81,7 @@ async def test_idle_connections_are_bounded_and_time_out(start_agent, tmp_path):
         idle[-1].sendall(b"GET /api/version HTTP/1.1\r\n")
 
         assert await agent.run("echo served") == "served\n"
-        assert psutil.Process(agent.pid).num_fds() < 150
+        assert psutil.Process(agent.pid).num_fds() < 170
         await eventually(lambda: all(map(is_closed, idle)))
 
     (tmp_path / "go").touch()
@@ -120,12 +121,13 @@ async def test_jobs_outlast_a_time_with_no_descriptors(start_agent, tmp_path):
 async def test_a_shortage_in_a_hook_is_waited_out(start_agent, tmp_path):
     agent = await start_agent(plugins=write_plugins(tmp_path, short=SHORT))
     cases = [
-        ("prepare_job", "MemoryError()", "memory"),
         ("prepare_job", 'RuntimeError("can\'t start new thread")', "threads"),
         ("prepare_job", "refused_fork()", "processes"),
         ("wrapped", "OSError(errno.EMFILE, 'open')", "file descriptors"),
-        ("after_attempt", "OSError(errno.ENOMEM, 'mmap')", "memory"),
+        ("after_attempt", "OSError(errno.ENFILE, 'open')", "file descriptors"),
     ]
+    hungry = await agent.submit("echo ran", metadata={"prepare_job": "MemoryError()"})
+    await eventually(lambda: "out of memory" in agent.output)
     ids = [await agent.submit("echo ran", metadata={hook: error}) for hook, error, _ in cases]
     for id, (_, _, lacking) in zip(ids, cases, strict=True):
         await wait_for_message(agent, id, f"The agent is out of {lacking} for now.")
@@ -135,10 +137,35 @@ async def test_a_shortage_in_a_hook_is_waited_out(start_agent, tmp_path):
 
     (tmp_path / "plenty").touch()
 
-    for id in ids:
+    for id in (hungry, *ids):
         job = await agent.wait_until(id, "SUCCEEDED")
         assert (job["message"], await agent.logs(id)) == ("The job finished successfully.", "ran\n")
     await assert_the_rest_serves(agent)
+
+
+async def test_a_hook_that_never_has_enough_memory_is_at_fault_itself(start_agent, tmp_path):
+    plugins = write_plugins(tmp_path, short=SHORT)
+    agent = await start_agent(plugins=plugins, config='hook_timeout = "2s"')
+
+    refused = await agent.submit("true", metadata={"wrapped": "OSError(errno.ENOMEM, 'mmap')"})
+    ran = await agent.submit("true", metadata={"after_attempt": "MemoryError()"})
+
+    await agent.wait_until(refused, "FAILED")
+    assert "'short' failed to work on" in (await agent.wait_until(ran, "SUCCEEDED"))["message"]
+    assert "kept running out of memory" in (await agent.plugin("short"))["last_error"]
+
+
+async def test_followers_leave_room_for_a_stop(start_agent):
+    agent = await start_agent(prefix=["prlimit", "--nofile=256:256"])
+    id = await agent.submit("sleep 999")
+
+    async with contextlib.AsyncExitStack() as stack:
+        for _ in range(98):
+            await stack.enter_async_context(follow(agent, id))
+        with pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
+            await follow(agent, id)
+
+        assert await agent.stop(id)
 
 
 def test_a_shim_waits_out_a_shortage_of_processes(tmp_path):

@@ -37,6 +37,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     """What each plugin's `node_report` hook returned, by plugin."""
     instance: Provisional[str | None] = None
     """Differs between two copies of a state directory, and after a reboot."""
+    heartbeat_seconds: Provisional[float] = 0
 
 
 class JobRecord(Protocol):

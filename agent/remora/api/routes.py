@@ -23,6 +23,7 @@ H = TypeVar("H", bound="Callable[[Agent, web.Request], Awaitable[object]]")
 
 MAX_BODY_BYTES = 1024 * 1024
 _MAX_DEPTH = 32
+_STALLED_SECONDS = 30
 _BROWSER_HEADERS = (
     "Origin",
     "Referer",
@@ -79,12 +80,18 @@ class Routes:
 
 async def read_body(request: web.Request, type: type[T], limit: int = MAX_BODY_BYTES) -> T:
     """Return the request's JSON body as a `type`, or raise a 4xx that names the cause."""
+    import asyncio
+
     body = bytearray()
     too_large = TooLarge(f"The request body is larger than the limit of {limit} bytes.")
     if (request.content_length or 0) > limit:
         raise too_large
-    async for chunk in request.content.iter_any():
-        body += chunk
+    while not request.content.at_eof():
+        try:
+            async with asyncio.timeout(_STALLED_SECONDS):
+                body += await request.content.readany()
+        except TimeoutError:
+            raise BadRequest(f"The request body has stalled for {_STALLED_SECONDS} s.") from None
         if len(body) > limit:
             raise too_large
     try:

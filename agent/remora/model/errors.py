@@ -3,12 +3,6 @@
 import errno
 from collections.abc import Iterable
 
-_RESOURCES = {
-    errno.EMFILE: "file descriptors",
-    errno.ENFILE: "file descriptors",
-    errno.ENOMEM: "memory",
-}
-
 
 class RemoraError(Exception):
     """A deliberate refusal. Raising one is never counted as a fault of the plugin."""
@@ -63,6 +57,7 @@ class Exhausted(Unavailable):
 
     def __init__(self, resource: str) -> None:
         super().__init__(f"The agent is out of {resource} for now.")
+        self.resource = resource
 
 
 class StoreRefused(Unavailable):
@@ -106,13 +101,15 @@ class JobFailure(RemoraError):
 
 def exhaustion(error: BaseException | None) -> Exhausted | None:
     """Tell whether an error is, or was raised because of, a shortage in the agent's process."""
+    deliberate = isinstance(error, JobFailure)
     while error is not None and not isinstance(error, Exhausted):
-        if isinstance(error, OSError) and error.errno in _RESOURCES:
-            return Exhausted(_RESOURCES[error.errno])
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+            # A plugin that fails a job over this has judged that the job asks for too much.
+            return None if deliberate else Exhausted("memory")
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            return Exhausted("file descriptors")
         if isinstance(error, BlockingIOError) and _raised_in("subprocess", error):
             return Exhausted("processes")  # Anywhere else, it is a lock or a pipe that is busy.
-        if isinstance(error, MemoryError):
-            return Exhausted("memory")
         if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
             return Exhausted("threads")
         error = error.__context__

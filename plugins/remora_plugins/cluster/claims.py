@@ -20,6 +20,7 @@ _GENERATED = re.compile(r"raysubmit_[A-Za-z0-9]{16}")
 _PAUSES_FOR_PUBLISHING = (0.02, 0.1, 0.2, 0.5)
 _CLAIM_TRIES = 3
 _UNPUBLISHED_MS = 2000
+_UNPUBLISHED_KEPT = 10_000
 _EVICTION_MS = 30_000
 
 
@@ -52,6 +53,8 @@ class Claims:
         self._publisher = publisher
         self._membership = membership
         self._peers = peers
+        self._unpublished: dict[str, str] = {}
+        """The owner of each id that we have lately found without a claim."""
 
     @contextlib.asynccontextmanager
     async def claim(self, job: Job) -> AsyncIterator[None]:
@@ -136,17 +139,30 @@ class Claims:
 
     async def _ask_every_agent(self, id: str) -> Job | None:
         async def ask(node: Node) -> Job | None:
-            with contextlib.suppress(Unreachable):
-                if node.instance:
-                    return (await self._call(node, JobLookup(id, ""))).job
-                # The first release looks up only by uid, but can list its latest jobs.
-                query = JobQuery(since=max(node.heartbeat_time - _UNPUBLISHED_MS, 0), limit=1000)
-                jobs = await self._peers.call(node, "POST", "page", body=query, reply=list[Job])
-                return next((job for job in jobs if job.id == id), None)
-            return None
+            try:
+                return await self._ask_by_id(node, id)
+            except Unreachable:
+                # Any other silent agent is passed over, or it would turn every 404 into a 503.
+                if self._unpublished.get(id) == node.id:
+                    raise
+                return None
 
-        running = [node for node in await self._membership.others() if node.state == "alive"]
-        return next(filter(None, await each(ask, running, PEERS_AT_ONCE)), None)
+        nodes = [node for node in await self._membership.others() if node.state != "dead"]
+        job = next(filter(None, await each(ask, nodes, PEERS_AT_ONCE)), None)
+        self._unpublished.pop(id, None)
+        if job:
+            self._unpublished[id] = job.owner
+            if len(self._unpublished) > _UNPUBLISHED_KEPT:
+                del self._unpublished[next(iter(self._unpublished))]
+        return job
+
+    async def _ask_by_id(self, node: Node, id: str) -> Job | None:
+        if node.instance:
+            return (await self._call(node, JobLookup(id, ""))).job
+        # The first release looks up only by uid, but can list its latest jobs.
+        query = JobQuery(since=max(node.heartbeat_time - _UNPUBLISHED_MS, 0), limit=1000)
+        jobs = await self._peers.call(node, "POST", "page", body=query, reply=list[Job])
+        return next((job for job in jobs if job.id == id), None)
 
     async def _follow(self, pointer: Job) -> Job | None:
         if pointer.owner == self._agent.id:

@@ -45,6 +45,6 @@ async def forget(agent: Agent, membership: Membership, name: str) -> list[Node]:
 
 async def _may_still_beat(agent: Agent, stored: Node) -> bool:
     """An agent that was stopped has said so. Any other may be alive, and cut off only from us."""
-    age_ms = agent.settings(ClusterSettings).silent_after_ms
+    age_ms = agent.settings(ClusterSettings).overdue_ms(stored)
     too_long = stored.heartbeat_time + age_ms - now_ms() > _LONGEST_WATCH_MS
     return stored.state == "alive" and (too_long or await beats_again(agent, stored, age_ms))

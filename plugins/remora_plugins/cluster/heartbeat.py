@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from remora.api import Agent, ConfigError, Unavailable, now_ms
+from remora.api import Agent, ConfigError, Node, Unavailable, now_ms
 from remora_plugins.cluster import records
 from remora_plugins.cluster.identity import sole_use_of_id
 from remora_plugins.cluster.own_node import OwnNode
@@ -57,7 +57,10 @@ class Heartbeat:
             for _ in range(_BEATS_PER_CHECK):
                 await asyncio.sleep(self._settings.heartbeat)
                 await self.beat_when_possible()
-            self.resync_needed.set()
+            # Between two beats, so that the check can find the heartbeat of a copy of this agent.
+            asyncio.get_running_loop().call_later(
+                self._settings.heartbeat / 2, self.resync_needed.set
+            )
 
     async def beat_when_possible(self) -> None:
         while not await self.beat():  # noqa: ASYNC110 - in an outage this sends nothing
@@ -79,9 +82,18 @@ class Heartbeat:
         if await self._agent.store.get(self._key):
             await self._agent.store.put(self._key, encode(stopped))
 
+    async def read(self, keys: Sequence[str]) -> dict[str, bytes]:
+        """Read keys, and with them our own record, to see that no copy of us has written it."""
+        found = await self._agent.store.get_many([*keys, self._key])
+        stored = records.read(found, self._key, Node)
+        if stored and stored.instance != self._own.instance:
+            self._sent = 0
+            await self._send()
+        return found
+
     async def read_unless_refilling(self, keys: Sequence[str]) -> dict[str, bytes]:
         """Read keys. If one is missing while a replaced store is being refilled, raise."""
-        found = await self._agent.store.get_many([*keys, self._key, REFILL])
+        found = await self.read([*keys, REFILL])
         if all(key in found for key in keys):
             return found
         async with self._sending:

@@ -12,13 +12,14 @@ from remora_plugins.cluster.peers import Peers, Unreachable
 from remora_plugins.cluster.settings import ClusterSettings
 
 _LOCK_PAUSE_SECONDS = 0.1
+_LONGEST_WATCH_MS = 30_000  # Start-up waits for this, and systemd for start-up.
 
 
 @contextlib.asynccontextmanager
 async def sole_use_of_id(agent: Agent, peers: Peers, own: Node) -> AsyncIterator[None]:
     """Raise `ConfigError` if a copy of this agent runs. Send a heartbeat within the context."""
     settings, key = agent.settings(ClusterSettings), records.agent_key(agent.id)
-    async with _lock(agent, own, settings.republish_ms / 1000 + 2 * settings.peer_timeout):
+    async with _lock(agent, own, _watch_ms(agent) / 1000 + 2 * settings.peer_timeout):
         other = records.read(await agent.store.get_many([key]), key, Node)
         if other and other.state == "alive" and await _is_running(agent, peers, own, other):
             raise ConfigError(
@@ -38,7 +39,11 @@ async def _is_running(agent: Agent, peers: Peers, own: Node, other: Node) -> boo
     # The lock on our state directory shows that whoever used it before is gone.
     if other.instance in (own.instance, None):
         return False
-    return await beats_again(agent, other, agent.settings(ClusterSettings).republish_ms)
+    return await beats_again(agent, other, _watch_ms(agent))
+
+
+def _watch_ms(agent: Agent) -> int:
+    return min(agent.settings(ClusterSettings).republish_ms, _LONGEST_WATCH_MS)
 
 
 @contextlib.asynccontextmanager

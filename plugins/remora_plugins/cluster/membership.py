@@ -124,7 +124,7 @@ class Membership:
             )
 
     async def _update_verdicts(self, silent: Sequence[Node]) -> None:
-        """A verdict is stored, because Ray drops dead nodes. It is for one last heartbeat."""
+        """A verdict is stored, because Ray drops dead nodes. It holds until the next heartbeat."""
         store, home = self._agent.store, home_cluster(self._agent)
         found = await store.get_many([records.dead_key(node.id) for node in silent])
         stored = {n.id: records.read(found, records.dead_key(n.id), Death) for n in silent}
@@ -140,7 +140,7 @@ class Membership:
                 self._dead[node.id] = node.heartbeat_time
 
     def _overdue(self, node: Node) -> bool:
-        return now_ms() - node.heartbeat_time > self._settings.silent_after_ms
+        return now_ms() - node.heartbeat_time > self._settings.overdue_ms(node)
 
     async def _read(self, ids: Sequence[str]) -> list[Node]:
         keys = [(records.agent_key(id), records.forgotten_key(id)) for id in ids]

@@ -20,6 +20,7 @@ from remora.api import (
     now_ms,
 )
 from remora.api.provisional import Implementation, home_cluster
+from remora_plugins.cluster.settings import ClusterSettings
 
 # A late heartbeat makes us look unreachable, so a slow report is sent with the next one.
 _TIMEOUT_SECONDS = 1.0
@@ -33,7 +34,7 @@ class OwnNode:
         self._agent = agent
         self._reports: dict[str, Any] = {}
         self._asking: dict[str | None, asyncio.Task[None]] = {}
-        self._instance = _instance_of(agent.state_dir)
+        self.instance = _instance_of(agent.state_dir)
         self.ray_node = LocalRayNode()
 
     def current(self) -> Node:
@@ -50,7 +51,8 @@ class OwnNode:
             ray_node_id=self.ray_node.id,
             plugins=status.plugins,
             report=dict(self._reports),
-            instance=self._instance,
+            instance=self.instance,
+            heartbeat_seconds=float(self._agent.settings(ClusterSettings).heartbeat),
         )
 
     async def refresh(self) -> Node:

@@ -75,7 +75,7 @@ class Publisher:
 
     async def _read_cursor(self, jobs: Jobs) -> int:
         registrations = self._heartbeat.registrations
-        found = await self._store.get_many([self._cursor_key])
+        found = await self._heartbeat.read([self._cursor_key])
         cursor = records.read(found, self._cursor_key, Cursor)
         # A cursor that is ahead of the journal means that the journal is from a backup.
         if cursor is None or cursor.sequence > self._highest:

@@ -1,6 +1,6 @@
 """The [cluster] section."""
 
-from remora.api import Duration, Settings
+from remora.api import Duration, Node, Settings
 
 
 class ClusterSettings(Settings, frozen=True):
@@ -17,6 +17,10 @@ class ClusterSettings(Settings, frozen=True):
     def silent_after_ms(self) -> int:
         """The age at which a heartbeat is overdue."""
         return int(3 * self.heartbeat * 1000)
+
+    def overdue_ms(self, node: Node) -> int:
+        """The same for another agent, which may beat less often than this one."""
+        return max(self.silent_after_ms, int(3 * node.heartbeat_seconds * 1000))
 
     @property
     def republish_ms(self) -> int:

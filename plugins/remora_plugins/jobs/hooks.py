@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from remora.api import Agent, BadRequest, Hold, Job, PluginError, RemoraError, Unavailable
+from remora.api import Agent, Hold, Job, PluginError, RemoraError, Unavailable
 from remora.api.provisional import Packages, Reservations, exhaustion
-from remora_plugins.jobs.policies import KEYS, parse_policy
+from remora_plugins.jobs.policies import KEYS, policy_keys_in
 
 _LONGEST_PAUSE_SECONDS = 15.0
 _OWN_KEYS = {key.name for key in KEYS.values()}
@@ -26,7 +26,7 @@ async def before_queue(agent: Agent, job: Job, explain: Callable[[str], None]) -
     pause = 0.5
     while True:
         try:
-            await _check_plugins_of_keys(agent, job)
+            _check_plugins_of_keys(agent, job)
             for hook in agent.implementations("before_queue"):
                 explain(f"The job waits for the plugin {hook.plugin!r}.")
                 await hook(job=job, explain=explain)
@@ -55,10 +55,10 @@ async def after_attempt(
     return failures
 
 
-async def _check_plugins_of_keys(agent: Agent, job: Job) -> None:
+def _check_plugins_of_keys(agent: Agent, job: Job) -> None:
     """After a restart, the plugin that would hold the job back may be off or have failed."""
-    metadata = {key: text for key, text in (job.metadata or {}).items() if key not in _OWN_KEYS}
-    try:
-        await parse_policy(agent, metadata)
-    except BadRequest as error:
-        raise Unavailable(f"It needs a plugin that is not running. {error}") from None
+    if keys := policy_keys_in(job.metadata).keys() - _OWN_KEYS:
+        running = {plugin.name for plugin in agent.status().plugins if plugin.state == "running"}
+        declared = {c.item.name for c in agent.contributions("policy_keys") if c.plugin in running}
+        if missing := keys - declared:
+            raise Unavailable(f"Its key {min(missing)!r} needs a plugin that is not running.")

@@ -45,9 +45,13 @@ KEYS: Mapping[str, PolicyKey[Any]] = {
 """The key of each field of `Policy`."""
 
 
+def policy_keys_in(metadata: Mapping[str, str] | None) -> dict[str, str]:
+    return {key: text for key, text in (metadata or {}).items() if key.lower().startswith(_PREFIX)}
+
+
 async def parse_policy(agent: Agent, metadata: Mapping[str, str] | None) -> Policy:
     """Check every plugin's keys too. Raises `Unavailable` for one whose plugin has failed."""
-    given = {key: text for key, text in (metadata or {}).items() if key.lower().startswith(_PREFIX)}
+    given = policy_keys_in(metadata)
     declared = (
         {each.item.name: each for each in agent.contributions("policy_keys")} if given else {}
     )

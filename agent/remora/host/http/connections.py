@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 from aiohttp import web
 
+from remora.api.provisional import Exhausted
 from remora.host.http.listener import Listener
 
 log = logging.getLogger("remora")
@@ -44,8 +45,10 @@ class Connections:
         self._loop = asyncio.get_running_loop()
         self._listener = listener
         self._protocol = protocol
-        # A request may open a file or a connection of its own, and a quarter is left for the rest.
-        self._limit = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 3 // 8, _MOST_CONNECTIONS)
+        # A request may open a file or a connection of its own, and some are left for the rest.
+        self._limit = min(
+            resource.getrlimit(resource.RLIMIT_NOFILE)[0] * 7 // 16, _MOST_CONNECTIONS
+        )
         self._open: dict[int, _Socket] = {}
         self._unused: dict[_Socket, float] = {}
         self._kept_alive: dict[_Socket, float] = {}
@@ -54,6 +57,7 @@ class Connections:
         self._expiry: asyncio.TimerHandle | None = None
         self._warned = -float("inf")
         self._accepting = True
+        self._long_requests = 0
         listener.socket.setblocking(False)
         self._resume()
 
@@ -61,6 +65,17 @@ class Connections:
         self._accepting = False
         self._loop.remove_reader(self._listener.socket)
         self._listener.socket.close()
+
+    @contextlib.contextmanager
+    def long_request(self) -> Iterator[None]:
+        """Streams and uploads get only most of the connections, so that a stop always gets one."""
+        if self._long_requests >= self._limit * 7 // 8:
+            raise Exhausted("connections")
+        self._long_requests += 1
+        try:
+            yield
+        finally:
+            self._long_requests -= 1
 
     @contextlib.contextmanager
     def serving(self, request: web.Request) -> Iterator[None]:

@@ -37,8 +37,15 @@ class Server:
         )
 
     def add(self, route: Route, answer: Answer) -> None:
+        async def answer_at_length(request: web.Request) -> web.StreamResponse:
+            with self._connections.long_request():
+                return await answer(request)
+
+        unlimited = getattr(route.handler, "remora_time_limit", 0) is None
+
         async def handle(request: web.Request) -> web.StreamResponse:
-            respond = partial(self._respond, request, answer, public=route.public)
+            chosen = answer_at_length if unlimited else answer
+            respond = partial(self._respond, request, chosen, public=route.public)
             if request.method in READING_METHODS:
                 return await respond()
             # A reader who hangs up is cancelled, but a change is never left half made.

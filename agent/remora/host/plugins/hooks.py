@@ -1,5 +1,7 @@
 """A plugin's hooks and declarations, bound to its `agent` and called through its guards."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -7,10 +9,15 @@ from typing import Any, TypeVar, cast
 import pluggy
 
 from remora import api
+from remora.api.provisional import Exhausted
 from remora.host.plugins.contracts import wrong_result
 from remora.host.plugins.plugin import Plugin
 
 T = TypeVar("T")
+
+_REPEATABLE = ("before_queue", "prepare_job", "after_attempt", "job_changed")
+_HOOK_LIMITS_FOR_MEMORY = 3
+_PAUSE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,22 @@ class BoundHook:
         return [given[name] for name in self.implementation.argnames]
 
     async def __call__(self, **arguments: Any) -> Any:
+        if self.hook not in _REPEATABLE:
+            return await self._call(arguments)
+        # A lack of memory may pass, or the hook may just ask for too much, so this is bounded.
+        seconds = _HOOK_LIMITS_FOR_MEMORY * self.agent.config.hook_timeout
+        give_up = time.monotonic() + seconds
+        while True:
+            try:
+                return await self._call(arguments)
+            except Exhausted as error:
+                if error.resource != "memory":
+                    raise
+            if time.monotonic() > give_up:
+                raise self.owner.blame(f"{self.hook} kept running out of memory for {seconds:g} s")
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+    async def _call(self, arguments: dict[str, Any]) -> Any:
         result = await self.owner.call(
             self.hook,
             self.implementation.function,
