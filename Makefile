@@ -1,13 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL_PACKAGES := PYTHON='$(PYTHON)' tests/install-packages
+PYTEST := tests/isolated $(BIN)/pytest --numprocesses 4
 
-.PHONY: run test bench lint rays wheelhouse dist test-systemd
+.PHONY: run test test-quick test-setup test-systemd soak bench dist lint
+.PHONY: python-venv system-packages rays wheelhouse
 
 run: .venv/installed
 	$(BIN)/remora agent $(ARGS)
 
-test: rays wheelhouse
-	tests/isolated $(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+# The check comes first, so that one message names all that is missing before any long download.
+test:
+	@$(INSTALL_PACKAGES) --check all
+	@$(MAKE) --no-print-directory --jobs 3 test-setup
+	$(PYTEST) --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-setup: system-packages rays wheelhouse
+
+# No Ray and no browser. tests/support/quick.py chooses the tests.
+test-quick:
+	@$(INSTALL_PACKAGES) quick
+	@$(MAKE) --no-print-directory --silent .venv/installed-dev
+	$(PYTEST) --dist worksteal -p support.quick $(ARGS)
+
+# The long fault run. For another: make soak RELEASED=0 ARGS='--seed 2 --store gcs --kinds flood'
+RELEASED ?= 1
+soak:
+	@$(INSTALL_PACKAGES) soak
+	@$(MAKE) --no-print-directory rays
+	test $(RELEASED) = 0 || tests/install-released
+	PYTHONPATH=tests tests/isolated $(BIN)/python -m soak --released $(RELEASED) $(ARGS)
 
 bench: rays
 	tests/isolated $(BIN)/python -m benchmarks $(ARGS)
@@ -26,6 +48,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+python-venv:
+	@$(INSTALL_PACKAGES) venv
+
+# After python-venv, because only one apt can run at a time.
+system-packages: python-venv
+	@$(INSTALL_PACKAGES) all
+
 rays: .venv/installed-dev
 	tests/install-rays
 
@@ -37,11 +66,7 @@ wheelhouse: .venv/installed-dev
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
+.venv/installed-dev: setup.cfg | python-venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
-
-# The long fault run. For another: make soak ARGS='--seed 2 --store gcs'
-.PHONY: soak
-soak: rays
-	PYTHONPATH=tests tests/isolated $(BIN)/python -m soak $(ARGS)
+	touch .venv/installed $@

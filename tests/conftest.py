@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,12 @@ pytest_plugins = ["remora.testing"]
 
 # Jobs would inherit a developer's own, and tests look at what a job gets.
 os.environ.pop("PYTHONPATH", None)
+
+# A script's background command ignores SIGINT and SIGQUIT, and nohup adds SIGHUP. Children inherit
+# an ignored signal, but not a handler, so this gives every process of a test the usual behaviour.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 _QUICK_DIRECTORIES = ("snapshot", "cli", "files", "jobs", "host", "logs")
 
