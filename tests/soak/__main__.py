@@ -1,43 +1,58 @@
 import argparse
 import asyncio
-import contextlib
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from remora.testing import AgentProcess
-from soak.run import CONFIG, Soak
+from soak.faults import KINDS
+from soak.fleet import Fleet, released_python
+from soak.run import Soak
 from support.ray import Ray
 from support.redis import Redis
 
+_MOST_FINDINGS_SHOWN = 50
+
 
 async def main(options):
-    async with contextlib.AsyncExitStack() as stack:
-        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="soak")))
-        store = stack.enter_context(Redis() if options.store == "redis" else Ray())
-        if options.store == "gcs":
-            store.start_head()
-
-        async def start_agent(*flags, **more):
-            agent = AgentProcess(directory / "agent", *flags, **more)
-            stack.push_async_callback(agent.close)
-            await agent.start()
-            return agent
-
-        agent = await store.start_agent(start_agent, config=CONFIG)
-        sizes = {"seed": options.seed, "jobs": options.jobs, "kills": options.kills}
-        soak, began = Soak(agent, store, directory, **sizes), time.monotonic()
-        faults = await soak.run()
+    began = time.monotonic()
+    released = [released_python() for _ in range(options.released)]
+    with (
+        tempfile.TemporaryDirectory(prefix="soak") as directory,
+        Redis() if options.store == "redis" else Ray() as store,
+    ):
+        async with Fleet(store, Path(directory), new=options.new, released=released) as fleet:
+            sizes = {"jobs": options.jobs, "kills": options.kills}
+            soak = Soak(fleet, seed=options.seed, kinds=options.kinds * options.rounds, **sizes)
+            findings = await soak.run()
     counts = ", ".join(f"{count} {what}" for what, count in sorted(soak.done.items()))
-    print(f"Seed {options.seed} on {options.store}, {time.monotonic() - began:.0f} s: {counts}.")
-    print("\n".join(faults) or "No faults were found.")
-    return bool(faults)
+    print(
+        f"Seed {options.seed} on {options.store}, {options.new} new agents and "
+        f"{options.released} released, {time.monotonic() - began:.0f} s: {counts}."
+    )
+    print("\n".join(findings[:_MOST_FINDINGS_SHOWN]) or "No faults were found.")
+    if len(findings) > _MOST_FINDINGS_SHOWN:
+        print(f"And {len(findings) - _MOST_FINDINGS_SHOWN} more.")
+    return bool(findings)
 
 
-parser = argparse.ArgumentParser(prog="soak", description="Drive an agent through faults.")
+parser = argparse.ArgumentParser(prog="soak", description="Drive a fleet of agents through faults.")
 parser.add_argument("--seed", type=int, default=1)
-parser.add_argument("--jobs", type=int, default=5000)
-parser.add_argument("--kills", type=int, default=200)
 parser.add_argument("--store", choices=["redis", "gcs"], default="redis")
-sys.exit(asyncio.run(main(parser.parse_args())))
+parser.add_argument("--new", type=int, default=2, help="agents from this checkout")
+parser.add_argument("--released", type=int, default=1, help="agents of the last release")
+parser.add_argument("--jobs", type=int, default=3000)
+parser.add_argument("--kills", type=int, default=100)
+parser.add_argument(
+    "--kinds",
+    nargs="*",
+    choices=KINDS,
+    default=list(KINDS),
+    metavar="KIND",
+    help=f"the faults to cause besides kills; by default all: {', '.join(KINDS)}",
+)
+parser.add_argument("--rounds", type=int, default=1, help="how often to cause each kind")
+options = parser.parse_args()
+if options.new < (2 if options.kinds else 1):
+    parser.error("--new must be at least 2, or 1 with an empty --kinds")
+sys.exit(asyncio.run(main(options)))

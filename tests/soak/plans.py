@@ -18,6 +18,7 @@ class Plan:
     cpus: float
     package: str | None
     acknowledged: bool = False
+    dropped_submit: bool = False
     stop_sent: bool = False
     shim_killed: bool = False
     deleted: bool = False
@@ -41,6 +42,16 @@ class Plan:
     @property
     def package_name(self):
         return f"_ray_pkg_{self.package}.zip"
+
+    @property
+    def may_be_deleted(self):
+        """A dropped submit may reach a slow agent after the delete, and rightly run again."""
+        return (self.stop_sent or not self.endless) and not self.dropped_submit
+
+    @property
+    def true_listing(self):
+        """The status of each entry that a list should have for this job, once the run is over."""
+        return [self.ending["status"]] if self.ending and not self.deleted else []
 
     def archive(self):
         content = io.BytesIO()

@@ -1,73 +1,98 @@
-"""Drives users and faults against one agent, and then checks what is left."""
+"""Drives users and faults against a fleet, and then has the audit check what is left."""
 
 import asyncio
 import contextlib
 import json
 import random
 import signal
-import sqlite3
+import time
+import traceback
 from collections import Counter
 
 import psutil
 
 from remora.testing import eventually
+from soak.audit import Audit
+from soak.faults import KINDS
+from soak.faults.trial import Trial
 from soak.plans import Plan
 from soak.users import Users
-from support.processes import processes_with
 
-CONFIG = """
-[runtime_env]
-reference_expiry = "4s"
-[jobs]
-stop_grace = "1s"
-"""
 USERS = 6
+_LONGEST_TRIAL_SECONDS = 300
 
 
 class Soak:
-    """The seed fixes each job and what is done to it. The interleaving is the machine's."""
+    """The seed fixes each job and what is done to it. The interleaving is the machine's.
 
-    def __init__(self, agent, store, directory, *, seed, jobs, kills):
-        self.agent, self.store, self.seed, self.kills = agent, store, seed, kills
-        self.users = Users(agent, directory)
+    `kinds` names the faults to cause besides the kills, each as often as it is there.
+    """
+
+    def __init__(self, fleet, *, seed, jobs, kills, kinds=()):
+        self.fleet, self.seed = fleet, seed
+        self.users = Users(fleet.agents, fleet.directory)
         chance = random.Random(seed)
         self.plans = [Plan.draw(number, chance, reserving=0.05) for number in range(jobs)]
         self.done = Counter()
+        self._schedule = [*kinds, *["kill"] * kills]
+        chance.shuffle(self._schedule)
+        self._faults_begun = 0
+        self._findings = []
 
     async def run(self):
-        """Return the faults that were found, and leave the counts of what was done in `done`."""
-        await self.agent.run("true")
-        descriptors = self._descriptors()
-        remaining = iter(self.plans)
+        """Return what was found to be wrong, and leave the counts of what was done in `done`."""
+        for agent in self.fleet.agents:
+            await agent.run("true")
+        audit = Audit(self.fleet)
+        remaining = enumerate(self.plans)
         async with asyncio.TaskGroup() as self._later:
             await asyncio.gather(
                 self._cause_faults(), *(self._use(remaining) for _ in range(USERS))
             )
             self.users.finale.touch()
-        for plan in self.plans:
-            if not plan.deleted:
-                await self.users.read_ending(plan)
-        self._keep_tracebacks()
-        return [*await self._untruths(), *await self._leftovers(descriptors)]
+
+        async def read_endings(plans):
+            for plan in plans:
+                with self._noting_failure(plan.id):
+                    await self.users.read_ending(plan)
+
+        kept = (plan for plan in self.plans if not plan.deleted)
+        await asyncio.gather(*(read_endings(kept) for _ in range(USERS)))
+        return self._findings + await audit.findings(self.plans, self.users.ran)
+
+    @contextlib.contextmanager
+    def _noting_failure(self, subject):
+        """Let the run go on, so that one finding hides no other."""
+        try:
+            yield
+        except AssertionError as error:
+            self._findings.append(f"{subject}: {str(error) or traceback.format_exc()}")
+        except Exception:
+            self._findings.append(f"{subject}: {traceback.format_exc()}")
+
+    def _share(self, faults):
+        """Return how many jobs are due once this many faults have begun."""
+        return faults * len(self.plans) / (len(self._schedule) + 1)
 
     async def _use(self, plans):
-        for plan in plans:
-            # Users keep pace with the kills, so that those are spread over the whole run.
-            due = self.done["submits"] * self.kills // len(self.plans) - 1
-            await eventually(lambda due=due: self.done["agent kills"] >= due, 600)
+        for number, plan in plans:
+            # Users keep pace with the faults, so that each of those meets new jobs.
+            await eventually(lambda n=number: n < self._share(self._faults_begun + 1), 600)
             chance = random.Random(f"{self.seed} {plan.id}")
             if chance.random() < 0.1:
                 await self.users.hang_up(plan, chance)
                 self.done["dropped requests"] += 1
-            await self.users.submit(plan)
+            with self._noting_failure(plan.id):
+                await self.users.submit(plan)
+                self._later.create_task(self._accompany(plan, chance))
             self.done["submits"] += 1
-            self._later.create_task(self._accompany(plan, chance))
 
     async def _accompany(self, plan, chance):
         async def after(seconds, name, step):
             await asyncio.sleep(seconds)
-            await step(plan)
-            self.done[name] += 1
+            with self._noting_failure(plan.id):
+                await step(plan)
+                self.done[name] += 1
 
         steps = [
             (0.2, "follows", self.users.follow_text),
@@ -81,98 +106,51 @@ class Soak:
             if chance.random() < odds
         ]
         await asyncio.gather(*(after(*step) for step in chosen))
-        if chance.random() < 0.2 and (plan.stop_sent or not plan.endless):
+        if chance.random() < 0.2 and plan.may_be_deleted:
             await after(0, "deletes", self.users.delete)
 
     async def _kill_shim(self, plan):
-        uid = (await self.users.answer("GET", f"/remora/v1/jobs/{plan.id}")).json()["uid"]
+        job = (await self.users.answer("GET", f"/remora/v1/jobs/{plan.id}")).json()
+        record = self.fleet.by_name[job["node"]].state_dir / "trees" / f"{job['uid']}-1"
         with contextlib.suppress(FileNotFoundError, psutil.NoSuchProcess):
-            start = (self.agent.state_dir / "trees" / f"{uid}-1").read_text().splitlines()[0]
-            shim = psutil.Process(json.loads(start)["pid"])
+            shim = psutil.Process(json.loads(record.read_text().splitlines()[0])["pid"])
             if shim.name() == "remora-shim":
                 plan.shim_killed = True
                 shim.kill()
                 self.done["shim kills"] += 1
 
     async def _cause_faults(self):
-        chance = random.Random(f"{self.seed} faults")
-        for kill in range(self.kills):
-            due = (kill + chance.random()) * len(self.plans) / (self.kills + 1)
+        """One at a time, so that no trial takes another's fault for the agent's."""
+        for number, kind in enumerate(self._schedule):
+            chance = random.Random(f"{self.seed} fault {number}")
+            due = self._share(number + chance.random())
             await eventually(lambda due=due: self.done["submits"] >= due, 600)
-            frozen = kill % 8 == 2
-            if frozen:
-                self.store.freeze()
-                self.done["store freezes"] += 1
-                await asyncio.sleep(chance.uniform(0.5, 3))
-            if chance.random() < 0.1:
-                await self.agent.kill(signal.SIGTERM)
-                self.done["clean restarts"] += 1
-                await self._start_again()
-            await asyncio.sleep(chance.random() / 20)
-            await self.agent.kill()
-            await self._start_again()
-            self.done["agent kills"] += 1
-            if frozen:
-                self.store.thaw()
+            self._faults_begun += 1
+            if kind == "kill":
+                await self._kill_an_agent(chance)
+            else:
+                await self._try(kind, f"{kind}-{number}", chance)
 
-    async def _start_again(self):
-        self._keep_tracebacks()
-        await self.agent.start()
+    async def _kill_an_agent(self, chance):
+        agent, frozen = chance.choice(self.fleet.agents), self.done["agent kills"] % 8 == 2
+        if frozen:
+            self.fleet.store.freeze()
+            self.done["store freezes"] += 1
+            await asyncio.sleep(chance.uniform(0.5, 3))
+        if chance.random() < 0.1:
+            await self.fleet.restart(agent, signal.SIGTERM)
+            self.done["clean restarts"] += 1
+        await asyncio.sleep(chance.random() / 20)
+        await self.fleet.restart(agent)
+        self.done["agent kills"] += 1
+        if frozen:
+            self.fleet.store.thaw()
 
-    def _keep_tracebacks(self):
-        if "Traceback" in self.agent.output:
-            print(self.agent.output)
-            self.done["tracebacks"] += 1
-
-    def _descriptors(self):
-        """Count all but the connections to the store, which come from a pool of a fixed size."""
-        process = psutil.Process(self.agent.pid)
-        pooled = [
-            c for c in process.net_connections() if c.raddr and c.raddr.port == self.store.port
-        ]
-        return process.num_fds() - len(pooled)
-
-    async def _untruths(self):
-        runs = Counter(self.users.ran.read_text().split())
-        listed = {job["submission_id"] for job in await self.agent.get("/api/jobs/")}
-        found = [f"{p.id}: {fault}" for p in self.plans for fault in p.faults(runs[p.id])]
-        found += [
-            f"{p.id}: it came back after a delete"
-            for p in self.plans
-            if p.deleted and p.id in listed
-        ]
-        return found + ["the agent logged a traceback"] * bool(self.done["tracebacks"])
-
-    async def _leftovers(self, descriptors):
-        state = self.agent.state_dir
-        left = {}
-
-        async def nothing_is_left():
-            snapshot = await self.agent.get(
-                "/remora/v1/snapshot?sections=packages,placement_groups"
-            )
-            with contextlib.closing(sqlite3.connect(state / "journal.sqlite")) as journal:
-                holds = journal.execute("SELECT * FROM holds").fetchall()
-                kept = {uid for (uid,) in journal.execute("SELECT uid FROM jobs WHERE live")}
-            ours = processes_with("HOME", str(self.agent.directory))
-            left.update(
-                processes=[p.cmdline() for p in ours if "REMORA_TREE" in p.info["environ"]],
-                holds=holds,
-                files=[*state.glob("trees/[!.]*")],
-                directories=[each for each in state.glob("work/*") if each.name not in kept],
-                logs=max(len(list(state.glob("logs/*"))) - len(kept), 0),
-                # Or a section that could not be read would pass for an empty one.
-                unknown=snapshot["missing"],
-                packages=snapshot["packages"],
-                reservations=[
-                    g for g in snapshot["placement_groups"] or () if g["state"] != "REMOVED"
-                ],
-                # The bridge's pipes may have joined them.
-                descriptors=max(self._descriptors() - descriptors - 4, 0),
-            )
-            return not any(left.values())
-
-        with contextlib.suppress(AssertionError):
-            await eventually(nothing_is_left, 90)
-        assert left, "the agent does not answer"
-        return [f"left behind, {kind}: {things}" for kind, things in left.items() if things]
+    async def _try(self, kind, name, chance):
+        began, outcome = time.monotonic(), "FAILED"
+        with self._noting_failure(kind):
+            async with Trial(self.fleet, name, chance) as trial:
+                await asyncio.wait_for(KINDS[kind](trial), _LONGEST_TRIAL_SECONDS)
+            outcome = "passed"
+        self.done[kind] += 1
+        print(f"{kind}: {outcome} in {time.monotonic() - began:.0f} s", flush=True)

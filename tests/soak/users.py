@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import contextlib
 import json
+import random
 
 import aiohttp
 
@@ -11,25 +12,31 @@ from remora.testing import eventually
 from support.jobs import follow
 
 FINAL = ("SUCCEEDED", "FAILED", "STOPPED")
-BROKEN = (aiohttp.ClientError, ConnectionError)
+BROKEN = (aiohttp.ClientError, ConnectionError, TimeoutError)
+
+
+async def answer(agents, method, path, **options):
+    """Ask agents at random until one gives an answer that is not "try again"."""
+
+    async def answered():
+        with contextlib.suppress(*BROKEN):
+            reply = await random.choice(agents).request(method, path, **options)
+            return reply.status != 503 and reply
+
+    return await eventually(answered, 180)
 
 
 class Users:
-    def __init__(self, agent, directory):
-        self.agent = agent
+    """Each request goes to any of the agents, as through a load balancer."""
+
+    def __init__(self, agents, directory):
+        self.agents = agents
         self.ran = directory / "ran"
         self.finale = directory / "finale"
         self.ran.touch()
 
     async def answer(self, method, path, **options):
-        """Ask until the agent gives an answer that is not "try again"."""
-
-        async def answered():
-            with contextlib.suppress(*BROKEN):
-                reply = await self.agent.request(method, path, **options)
-                return reply.status != 503 and reply
-
-        return await eventually(answered, 180)
+        return await answer(self.agents, method, path, **options)
 
     async def submit(self, plan):
         """As Ray's client does it, and then again as KubeRay does after an error."""
@@ -40,10 +47,13 @@ class Users:
                     assert (await self.answer("PUT", path, data=plan.archive())).status == 200
             body = plan.request(self.ran, self.finale)
             reply = await self.answer("POST", "/api/jobs/", json=body)
-            # A duplicate means that an earlier try was stored, and only its answer was lost.
-            plan.acknowledged = reply.status == 200 or "different submission_id" in reply.text
-            expired = reply.status == 400 and plan.package_name in reply.text
-            assert plan.acknowledged or expired, reply.text
+            if "different submission_id" in reply.text:
+                # An earlier try has claimed the id, but its agent may die before it stores the job.
+                plan.acknowledged = (await self.answer("GET", f"/api/jobs/{plan.id}")).status == 200
+            else:
+                plan.acknowledged = reply.status == 200
+                expired = reply.status == 400 and plan.package_name in reply.text
+                assert plan.acknowledged or expired, reply.text
 
     async def stop(self, plan):
         plan.stop_sent = True
@@ -51,13 +61,19 @@ class Users:
         assert reply.status == 200, reply.text
 
     async def read_ending(self, plan):
-        while plan.ending is None:
+        async def has_ended_or_is_lost():
             reply = await self.answer("GET", f"/remora/v1/jobs/{plan.id}?wait=5")
             if reply.status == 404:
-                return
+                return True
             if reply.json()["status"] in FINAL:
                 plan.log = (await self.answer("GET", f"/api/jobs/{plan.id}/logs")).json()["logs"]
-                plan.ending = (await self.answer("GET", f"/api/jobs/{plan.id}")).json()
+                details = (await self.answer("GET", f"/api/jobs/{plan.id}")).json()
+                # While the owner is down, its peers give the last status that it had published.
+                if details["status"] in FINAL or "last known status" not in details["message"]:
+                    plan.ending = details
+            return plan.ending
+
+        await eventually(has_ended_or_is_lost, 180)
 
     async def delete(self, plan):
         await self.read_ending(plan)
@@ -69,7 +85,7 @@ class Users:
         """As Ray's client does, take any close frame for the end of the job."""
         text, closed = "", False
         with contextlib.suppress(*BROKEN):
-            async with follow(self.agent, plan.id) as socket:
+            async with follow(random.choice(self.agents), plan.id) as socket:
                 while (message := await socket.receive()).type is aiohttp.WSMsgType.TEXT:
                     text += message.data
                 closed = message.type is aiohttp.WSMsgType.CLOSE
@@ -79,11 +95,13 @@ class Users:
         received = bytearray()
 
         async def to_the_end():
-            query = f"follow=true&offset={len(received)}"
-            url = f"{self.agent.url}/remora/v1/jobs/{plan.id}/logs?{query}"
+            agent, query = random.choice(self.agents), f"follow=true&offset={len(received)}"
+            url = f"{agent.url}/remora/v1/jobs/{plan.id}/logs?{query}"
             with contextlib.suppress(*BROKEN):
-                async with self.agent.session.get(url, headers=self.agent.auth) as response:
-                    assert response.status == 200
+                async with agent.session.get(url, headers=agent.auth) as response:
+                    if response.status == 503:
+                        return False
+                    assert response.status == 200, await response.text()
                     async for chunk in response.content.iter_any():
                         received.extend(chunk)
                     return True
@@ -101,11 +119,13 @@ class Users:
                 ("GET", "/remora/v1/snapshot", b""),
             ]
         )
+        agent = chance.choice(self.agents)
+        plan.dropped_submit = method == "POST"
         head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
-        whole = f"{head}Authorization: Bearer {self.agent.token}\r\n\r\n".encode() + body
+        whole = f"{head}Authorization: Bearer {agent.token}\r\n\r\n".encode() + body
         sent = whole[: len(whole) - chance.choice([0, 1, len(body) // 2, len(body) + 9])]
         with contextlib.suppress(ConnectionError):
-            _, writer = await asyncio.open_connection(*self.agent.url[7:].split(":"))
+            _, writer = await asyncio.open_connection(*agent.url[7:].split(":"))
             writer.write(sent)
             await asyncio.sleep(chance.random() / 100)
             writer.transport.abort()

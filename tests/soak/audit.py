@@ -1,0 +1,87 @@
+"""The checks at the end of a run: true accounts of all jobs, clean logs, and nothing left over."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections import Counter
+
+import psutil
+
+from remora.testing import eventually
+from support.processes import processes_with
+
+# The bridge's pipes may have joined an agent's descriptors.
+_SPARE_DESCRIPTORS = 4
+
+
+class Audit:
+    """Make it before the run, because it counts each agent's descriptors."""
+
+    def __init__(self, fleet):
+        self._fleet = fleet
+        self._descriptors_before = {agent: self._descriptors(agent) for agent in fleet.agents}
+
+    async def findings(self, plans, ran):
+        runs = Counter(ran.read_text().split())
+        found = [f"{plan.id}: {fault}" for plan in plans for fault in plan.faults(runs[plan.id])]
+        for name, agent in self._fleet.by_name.items():
+            found += [f"{name}: {fault}" for fault in await _list_faults(agent, plans)]
+        for name, output in self._fleet.outputs():
+            if "Traceback" in output:
+                start = output.rfind("\n", 0, output.index("Traceback") - 1) + 1
+                found.append(f"{name} logged a traceback:\n{output[start:][:3000]}")
+        left = await asyncio.gather(*map(self._leftovers, self._fleet.agents))
+        for name, things in zip(self._fleet.by_name, left, strict=True):
+            found += [
+                f"{name} left behind, {kind}: {what}" for kind, what in things.items() if what
+            ]
+        return found
+
+    def _descriptors(self, agent):
+        """Count all but the connections to the store, which come from a pool of a fixed size."""
+        process, port = psutil.Process(agent.pid), self._fleet.store.port
+        pooled = [c for c in process.net_connections() if c.raddr and c.raddr.port == port]
+        return process.num_fds() - len(pooled)
+
+    async def _leftovers(self, agent):
+        state, left = agent.state_dir, {}
+        allowed = self._descriptors_before[agent] + _SPARE_DESCRIPTORS
+
+        async def nothing_is_left():
+            snapshot = await agent.get("/remora/v1/snapshot?sections=packages,placement_groups")
+            with contextlib.closing(sqlite3.connect(state / "journal.sqlite")) as journal:
+                holds = journal.execute("SELECT * FROM holds").fetchall()
+                kept = {uid for (uid,) in journal.execute("SELECT uid FROM jobs WHERE live")}
+            ours = processes_with("HOME", str(agent.directory))
+            left.update(
+                processes=[p.cmdline() for p in ours if "REMORA_TREE" in p.info["environ"]],
+                holds=holds,
+                files=[*state.glob("trees/[!.]*")],
+                directories=[each for each in state.glob("work/*") if each.name not in kept],
+                logs=max(len(list(state.glob("logs/*"))) - len(kept), 0),
+                # Or a section that could not be read would pass for an empty one.
+                unknown=snapshot["missing"],
+                packages=snapshot["packages"],
+                reservations=[
+                    g for g in snapshot["placement_groups"] or () if g["state"] != "REMOVED"
+                ],
+                descriptors=max(self._descriptors(agent) - allowed, 0),
+            )
+            return not any(left.values())
+
+        with contextlib.suppress(AssertionError):
+            await eventually(nothing_is_left, 90)
+        assert left, "the agent does not answer"
+        return left
+
+
+async def _list_faults(agent, plans):
+    """Every agent lists each job once, with the status that its user saw, until it is deleted."""
+    listed = {}
+    for job in await agent.get("/api/jobs/"):
+        listed.setdefault(job["submission_id"], []).append(job["status"])
+    return [
+        f"{plan.id} is listed as {listed.get(plan.id, [])}, not as {plan.true_listing}"
+        for plan in plans
+        if listed.get(plan.id, []) != plan.true_listing
+    ]
