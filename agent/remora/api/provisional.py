@@ -1,23 +1,27 @@
 """What the built-in plugins need of each other. Any release may change it."""
 
 from remora.api.agent import Contribution, Implementation
+from remora.api.child_process import child_process
 from remora.api.cluster import JobRecord
 from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
 from remora.api.job_routes import moved_away, on_owner, websocket
 from remora.api.ray import auth_variables, find_raylet, home_cluster
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
+from remora.api.tail import read_tail
 from remora.api.tasks import first_of
 from remora.model.addresses import is_loopback, join_address, split_address
-from remora.model.errors import suggestion
+from remora.model.errors import Exhausted, exhaustion, suggestion
 from remora.model.job_views import DrainState, LatestRecords
 from remora.model.jobs import JOB_UID_KEY
+from remora.model.validation import encodable
 
 __all__ = [
     "GPU_VARIABLE",
     "JOB_UID_KEY",
     "Contribution",
     "DrainState",
+    "Exhausted",
     "Implementation",
     "JobRecord",
     "LatestRecords",
@@ -27,6 +31,9 @@ __all__ = [
     "StoredPackage",
     "TreeEntry",
     "auth_variables",
+    "child_process",
+    "encodable",
+    "exhaustion",
     "find_raylet",
     "first_of",
     "home_cluster",
@@ -36,6 +43,7 @@ __all__ = [
     "mount_id",
     "moved_away",
     "on_owner",
+    "read_tail",
     "remove_tree",
     "split_address",
     "suggestion",

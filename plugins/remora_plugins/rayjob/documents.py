@@ -1,7 +1,7 @@
 """Reading YAML or JSON into plain data, as Kubernetes would see it."""
 
-import codecs
 import contextlib
+import json
 import math
 from typing import Any
 
@@ -36,9 +36,9 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 def read_documents(source: bytes | str, subject: str) -> list[Any]:
     """Return the documents that are not empty."""
     try:
-        text = source if isinstance(source, str) else _decoded(source)
-        documents = _parse(text)
-        return [found for found in map(_Expansion().plain, documents) if found is not None]
+        # PowerShell's `kubectl get -o yaml > job.yaml` writes UTF-16.
+        text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
+        return [found for found in map(_AliasExpander().expand, _parse(text)) if found is not None]
     except yaml.MarkedYAMLError as error:
         # The error's own text quotes the line, which may hold a secret.
         line = f" on line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -53,12 +53,6 @@ def read_documents(source: bytes | str, subject: str) -> list[Any]:
         raise BadRequest(f"{subject} holds a character or a value that JSON cannot.") from None
 
 
-def _decoded(data: bytes) -> str:
-    # PowerShell's `kubectl get -o yaml > job.yaml` writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig")
-
-
 def _parse(text: str) -> list[Any]:
     # First, because JSON that is indented with tabs is not YAML.
     with contextlib.suppress(msgspec.DecodeError):
@@ -66,20 +60,20 @@ def _parse(text: str) -> list[Any]:
     return list(yaml.load_all(text, _Loader))
 
 
-class _Expansion:
+class _AliasExpander:
     """Copies what aliases share, within a budget: a few lines of them can stand for gigabytes."""
 
     def __init__(self) -> None:
         self._room = _MAX_EXPANDED_SIZE
 
-    def plain(self, value: Any, depth: int = 0) -> Any:
+    def expand(self, value: Any, depth: int = 0) -> Any:
         self._room -= 8 + (len(value.encode()) if isinstance(value, str) else 0)
         if self._room < 0 or depth > _MAX_DEPTH:
             raise OverflowError
         if isinstance(value, dict):
-            return {self.plain(str(k)): self.plain(v, depth + 1) for k, v in value.items()}
+            return {self.expand(str(k)): self.expand(v, depth + 1) for k, v in value.items()}
         if isinstance(value, list):
-            return [self.plain(item, depth + 1) for item in value]
+            return [self.expand(item, depth + 1) for item in value]
         if isinstance(value, float) and not math.isfinite(value):
             raise ValueError
         if not isinstance(value, str | int | float | None):

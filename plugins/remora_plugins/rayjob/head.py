@@ -18,7 +18,7 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
-from remora.api.provisional import GPU_VARIABLE, Placement, listed_gpus, remove_tree
+from remora.api.provisional import GPU_VARIABLE, Placement, listed_gpus, read_tail, remove_tree
 from remora_plugins.rayjob import start_params
 from remora_plugins.rayjob.records import PrivateCluster
 from remora_plugins.rayjob.settings import RayJobSettings
@@ -33,6 +33,7 @@ _OWN_FLAGS = (
 _NOT_INHERITED = ("RAY_REDIS_ADDRESS", "RAY_external_storage_namespace")
 _LOG_LIMIT = 2**20
 _TAIL_BYTES = 1000
+_TAIL_LINES = 8
 
 
 class HeadFailure(RemoraError):
@@ -51,7 +52,7 @@ class Head:
     def __init__(self, agent: Agent, cluster: PrivateCluster) -> None:
         self._agent = agent
         self._directory = Path(cluster.directory)
-        self._receipt = self._directory / "reserved.json"
+        self._env_file = self._directory / "reserved.json"
         self._hold = Hold(agent.plugin, f"ray-{cluster.name}", "head", cluster.directory)
         self.reservation = Hold(agent.plugin, f"entrypoint-{cluster.name}", "reservation")
         self.holds = (self._hold, self.reservation)
@@ -72,7 +73,7 @@ class Head:
         return address
 
     def check_not_overdue(self) -> None:
-        """Raise `HeadFailure` past `start_timeout`. Time with no agent to see it does not count."""
+        """Raise `HeadFailure` past `start_timeout`. The agent's downtime is not counted."""
         limit = self._agent.settings(RayJobSettings).start_timeout
         tree = self._agent.trees.find(self._hold.owner)
         if tree and now_ms() - max(tree.start_time, self._agent.status().start_time) > limit * 1000:
@@ -94,7 +95,7 @@ class Head:
     def placement(self) -> Placement:
         env: dict[str, str] = {}
         with contextlib.suppress(FileNotFoundError):
-            env = msgspec.json.decode(self._receipt.read_bytes(), type=dict[str, str])
+            env = msgspec.json.decode(self._env_file.read_bytes(), type=dict[str, str])
         # The reservation is the first in a new cluster, and so has its first GPUs.
         slots = range(len(listed_gpus(env.get(GPU_VARIABLE, ""))))
         return Placement(agent_id=self._agent.id, env=env, gpu_slots=slots)
@@ -116,9 +117,9 @@ class Head:
                 )
         if self._agent.trees.find(self.reservation.owner) is None:
             wanted = msgspec.json.encode(amounts).decode()
-            await self._start(self.reservation, "reserve", address, wanted, str(self._receipt))
+            await self._start(self.reservation, "reserve", address, wanted, str(self._env_file))
         self._check_tree(self.reservation, "The entrypoint's resources could not be reserved")
-        return self._receipt.exists()
+        return self._env_file.exists()
 
     async def _start(self, hold: Hold, *arguments: str) -> None:
         env = {k: v for k, v in self._agent.child_environment().items() if k not in _NOT_INHERITED}
@@ -141,7 +142,8 @@ class Head:
             raise self._failure(hold, problem)
 
     def _failure(self, hold: Hold, problem: str) -> HeadFailure:
-        output = _tail(self._log_of(hold))
+        lines = read_tail(self._log_of(hold), _TAIL_BYTES).splitlines()
+        output = "\n".join([line for line in lines if line.strip()][-_TAIL_LINES:])
         return HeadFailure(f"{problem}. Its last output:\n{output}" if output else f"{problem}.")
 
     def _log_of(self, hold: Hold) -> Path:
@@ -167,18 +169,8 @@ async def give_back(agent: Agent, hold: Hold) -> None:
 
 
 def _address_in(directory: Path) -> str | None:
-    """`ray start` writes this file as its last act."""
+    """`ray start` writes this file last, once the head is up."""
     try:
         return (directory / "ray_current_cluster").read_text().strip() or None
     except OSError:
         return None
-
-
-def _tail(log: Path) -> str:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            lines = file.read().decode(errors="replace").splitlines()
-    except OSError:
-        return ""
-    return "\n".join([line for line in lines if line.strip()][-8:])
