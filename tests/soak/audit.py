@@ -15,10 +15,13 @@ _SPARE_DESCRIPTORS = 4
 
 
 class Audit:
-    """Make it before the run, because it counts each agent's descriptors."""
+    """Make it before the run, because it counts each agent's descriptors.
 
-    def __init__(self, fleet):
-        self._fleet = fleet
+    Idle connections between agents take half a minute to close. With `quick`, they do not count.
+    """
+
+    def __init__(self, fleet, *, quick):
+        self._fleet, self._quick = fleet, quick
         self._descriptors_before = {agent: self._descriptors(agent) for agent in fleet.agents}
 
     async def findings(self, plans, ran):
@@ -39,8 +42,12 @@ class Audit:
 
     def _descriptors(self, agent):
         """Count all but the connections to the store, which come from a pool of a fixed size."""
-        process, port = psutil.Process(agent.pid), self._fleet.store.port
-        pooled = [c for c in process.net_connections() if c.raddr and c.raddr.port == port]
+        ports = {self._fleet.store.port}
+        for peer in self._fleet.agents:
+            if self._quick and peer is not agent:
+                ports |= {c.laddr.port for c in psutil.Process(peer.pid).net_connections()}
+        process = psutil.Process(agent.pid)
+        pooled = [c for c in process.net_connections() if c.raddr and c.raddr.port in ports]
         return process.num_fds() - len(pooled)
 
     async def _leftovers(self, agent):

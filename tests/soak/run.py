@@ -39,11 +39,11 @@ class Soak:
         self._faults_begun = 0
         self._findings = []
 
-    async def run(self):
+    async def run(self, *, quick_audit=False):
         """Return what was found to be wrong, and leave the counts of what was done in `done`."""
         for agent in self.fleet.agents:
             await agent.run("true")
-        audit = Audit(self.fleet)
+        audit = Audit(self.fleet, quick=quick_audit)
         remaining = enumerate(self.plans)
         async with asyncio.TaskGroup() as self._later:
             await asyncio.gather(
