@@ -3,7 +3,8 @@
 import asyncio
 from collections import defaultdict
 
-from msgspec.structs import replace
+import msgspec
+from msgspec.structs import asdict, replace
 
 from remora.api import (
     Agent,
@@ -72,16 +73,9 @@ def _linked(submissions: list[Submission], drivers: list[RayDriver]) -> list[Sub
 
 
 def _view_of_driver(driver: RayDriver) -> Driver:
-    return Driver(
-        id=driver.id,
-        submission_id=driver.metadata.get("job_submission_id"),
-        alive=driver.alive,
-        entrypoint=driver.entrypoint,
-        namespace=driver.namespace,
-        node_ip=driver.node_ip,
-        pid=driver.pid,
-        start_time=driver.start_time,
-        end_time=driver.end_time or None,
-        metadata=driver.metadata,
-        runtime_env=redact_runtime_env(driver.runtime_env),
-    )
+    fields = asdict(driver) | {
+        "submission_id": driver.metadata.get("job_submission_id"),
+        "end_time": driver.end_time or None,
+        "runtime_env": redact_runtime_env(driver.runtime_env),
+    }
+    return msgspec.convert(fields, Driver)

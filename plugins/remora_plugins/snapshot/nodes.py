@@ -3,7 +3,7 @@
 import asyncio
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from remora.api import Agent, Jobs, Machine, Node, Partial, SnapshotNode, encode_json, now_ms
 from remora.api.provisional import Implementation
@@ -53,18 +53,4 @@ def _view(node: Node) -> SnapshotNode:
         machine = msgspec.convert(reports.pop("machine", None), Machine)
     except msgspec.ValidationError:
         machine = None  # Its plugin is off, or of a release that we cannot read.
-    return SnapshotNode(
-        id=node.id,
-        name=node.name,
-        url=node.url,
-        version=node.version,
-        state=node.state,
-        state_message=node.state_message,
-        start_time=node.start_time,
-        heartbeat_time=node.heartbeat_time,
-        draining=node.draining,
-        ray_node_id=node.ray_node_id,
-        machine=machine,
-        plugins=node.plugins,
-        reports=reports,
-    )
+    return msgspec.convert(asdict(node) | {"machine": machine, "reports": reports}, SnapshotNode)

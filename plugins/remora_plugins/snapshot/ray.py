@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from remora.api import (
     Agent,
@@ -46,11 +46,4 @@ async def _describe(home: RayCluster) -> SnapshotRay:
     for node in nodes:
         for name, amount in node.resources.items() if node.alive else ():
             resources[name] += amount
-    return SnapshotRay(
-        address=home.address,
-        session=identity.session,
-        version=identity.version,
-        commit=identity.commit,
-        resources=resources,
-        nodes=nodes,
-    )
+    return SnapshotRay(address=home.address, resources=resources, nodes=nodes, **asdict(identity))

@@ -88,21 +88,8 @@ def _rank(job: Submission) -> tuple[bool, int, str]:
 
 
 def _view_of_job(job: Job) -> Submission:
-    return Submission(
-        id=job.id,
-        uid=job.uid,
-        revision=job.revision,
-        node=job.node,
-        status=job.status,
-        entrypoint=job.entrypoint,
-        message=job.message,
-        error_type=job.error_type,
-        exit_code=job.exit_code,
-        start_time=job.start_time,
-        end_time=job.end_time,
-        attempt=job.attempt,
-        managed_by=job.managed_by,
-        metadata=job.metadata,
+    return replace(
+        msgspec.convert(job, Submission, from_attributes=True),
         runtime_env=redact_runtime_env(job.runtime_env),
         driver_ids=tuple(driver.id for driver in job.drivers),
     )
