@@ -15,7 +15,7 @@ from remora.api import (
     Submission,
     redact_runtime_env,
 )
-from remora.api.provisional import JOB_UID_KEY, home_cluster
+from remora.api.provisional import JOB_UID_KEY
 from remora_plugins.snapshot import submissions
 from remora_plugins.snapshot.agents import Agents
 from remora_plugins.snapshot.partial import PartialBuilder
@@ -25,10 +25,10 @@ from remora_plugins.snapshot.submissions import Shortlist
 async def collect_jobs(agent: Agent) -> Partial:
     parts, agents = PartialBuilder(agent), agent.require(Agents)
     drivers, local, peers, dashboard = await asyncio.gather(
-        _drivers(agent, parts),
+        _drivers(parts),
         parts.latest("local", agents.own_jobs),
         parts.latest("peers", agents.other_jobs),
-        _dashboard_jobs(agent, parts),
+        parts.from_ray("dashboard", lambda home: submissions.of_dashboard(agent, home)),
     )
     everything = Shortlist(agent)
     for shortlist in filter(None, (local, peers, dashboard)):
@@ -43,19 +43,10 @@ async def collect_jobs(agent: Agent) -> Partial:
     )
 
 
-async def _dashboard_jobs(agent: Agent, parts: PartialBuilder) -> Shortlist | None:
-    if home := home_cluster(agent):
-        async with parts.optional("dashboard"):
-            return await submissions.of_dashboard(agent, home)
-    return None
-
-
-async def _drivers(agent: Agent, parts: PartialBuilder) -> list[RayDriver]:
-    if home := home_cluster(agent):
-        async with parts.optional("drivers"):
-            drivers = (driver for driver in await home.drivers() if not driver.internal)
-            return sorted(drivers, key=lambda d: (d.alive, d.start_time, d.id), reverse=True)
-    return []
+async def _drivers(parts: PartialBuilder) -> list[RayDriver]:
+    listed = await parts.from_ray("drivers", lambda home: home.drivers()) or []
+    drivers = (driver for driver in listed if not driver.internal)
+    return sorted(drivers, key=lambda d: (d.alive, d.start_time, d.id), reverse=True)
 
 
 def _linked(submissions: list[Submission], drivers: list[RayDriver]) -> list[Submission]:

@@ -19,10 +19,8 @@ from remora_plugins.snapshot.partial import PartialBuilder
 
 
 async def collect_cluster(agent: Agent) -> Partial:
-    parts, ray = PartialBuilder(agent), None
-    if home := home_cluster(agent):
-        async with parts.optional("ray"):
-            ray = await _describe(home)
+    parts = PartialBuilder(agent)
+    ray = await parts.from_ray("ray", _describe)
     return parts.around(SnapshotCluster(served_by=agent.id, store=agent.status().store, ray=ray))
 
 

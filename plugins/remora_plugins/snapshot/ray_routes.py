@@ -22,7 +22,6 @@ from remora.api import (
     redact_runtime_env,
     time_limit,
 )
-from remora.api.provisional import home_cluster
 from remora_plugins.snapshot.partial import PartialBuilder
 from remora_plugins.snapshot.registry import Registry
 
@@ -71,7 +70,8 @@ async def old_snapshot(agent: Agent, request: web.Request) -> OldReply:
             registry.value("jobs", SnapshotJobs),
             registry.value("actors", list[RayActor]),
             registry.value("serve", object),
-            _all_drivers(agent, parts),
+            # Unlike our own snapshot, this one lists Ray's internal drivers too.
+            parts.from_ray("drivers", lambda home: home.drivers()),
         )
     )  # fmt: skip
     if jobs is None or actors is None or parts.missing:
@@ -82,7 +82,7 @@ async def old_snapshot(agent: Agent, request: web.Request) -> OldReply:
     ray = cluster.ray if cluster else None
     parents = {id: job for job in jobs.submissions for id in job.driver_ids}
     snapshot = OldSnapshot(
-        jobs={d.id: _camel(_driver(d, parents.get(d.id))) for d in drivers},
+        jobs={d.id: _camel(_driver(d, parents.get(d.id))) for d in drivers or ()},
         job_submission=_camel({job.id: _submission(job) for job in jobs.submissions}),
         actors={actor.id: _camel(_actor(actor)) for actor in actors[: query.actor_limit]},
         deployments=_camel(dict(_deployments(serve, actors))),
@@ -91,14 +91,6 @@ async def old_snapshot(agent: Agent, request: web.Request) -> OldReply:
         ray_commit=ray.commit if ray else "",
     )
     return OldReply(data=OldData(snapshot))
-
-
-async def _all_drivers(agent: Agent, parts: PartialBuilder) -> list[RayDriver]:
-    """Unlike our own snapshot, this one lists Ray's internal drivers too."""
-    if home := home_cluster(agent):
-        async with parts.optional("drivers"):
-            return await home.drivers()
-    return []
 
 
 def _driver(driver: RayDriver, parent: Submission | None) -> Entry:
