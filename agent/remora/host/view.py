@@ -1,12 +1,7 @@
 """`remora.api.Agent`: the host as it is handed to one plugin."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Any, TypeVar, cast
-
-import aiohttp
+from collections.abc import Awaitable, Callable
+from typing import TypeVar, cast
 
 from remora import api
 from remora.api import provisional
@@ -47,6 +42,11 @@ class AgentView:
         self.journal = core.journal
         self.holds = core.holds
         self.trees = core.trees
+        self.peers = core.peers
+        self.status = core.status
+        self.watch = core.watcher.watch
+        self.spawn = plugin.spawn
+        self.report = plugin.report
 
     @property
     def store(self) -> api.Store:
@@ -56,17 +56,10 @@ class AgentView:
     def store_problem(self) -> str | None:
         return self._core.store.problem
 
-    @property
-    def peers(self) -> aiohttp.ClientSession:
-        return self._core.peers
-
     def settings(self, type: type[S]) -> S:
         if not isinstance(self._plugin.settings, type):
             raise TypeError(f"{type.__name__} is not what this plugin's settings_type returned")
         return self._plugin.settings
-
-    def status(self) -> api.AgentStatus:
-        return self._core.status()
 
     def routes(self) -> list[api.Route]:
         return [*self._core.own_routes, *(found.item for found in self.contributions("routes"))]
@@ -93,17 +86,8 @@ class AgentView:
             raise holder.unavailable()
         raise api.Unavailable(f"This needs the {service.__name__} service, which no plugin offers.")
 
-    def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
-        return self._plugin.spawn(work)
-
     def supervise(self, work: Callable[[], Awaitable[object]], every: float | None = None) -> None:
         self._plugin.supervise(work, every, self._core.started)
-
-    def report(self, problem: str) -> None:
-        self._plugin.report(problem)
-
-    def watch(self, path: Path, changed: asyncio.Event) -> AbstractContextManager[None]:
-        return self._core.watcher.watch(path, changed)
 
     def implementations(self, hook: str) -> list[provisional.Implementation]:
         return list(self._core.implementations(hook))

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from remora.api import RemoraError
@@ -13,49 +12,25 @@ PACKAGED_PROGRAM = Path("/usr/bin/remora")
 PACKAGED_UNIT = Path("/lib/systemd/system/remora.service")
 
 
-@dataclass(frozen=True)
 class Layout:
     """The system's service, or with `per_user` that of the calling user's own systemd."""
 
-    per_user: bool
-
-    @property
-    def directory(self) -> Path:
-        return self._root / "remora"
-
-    @property
-    def config(self) -> Path:
-        return self.directory / "agent.toml"
-
-    @property
-    def environment(self) -> Path:
-        return self.directory / "environment"
-
-    @property
-    def token(self) -> Path:
-        return self.directory / "token"
-
-    @property
-    def unit(self) -> Path:
-        return self._root / "systemd" / ("user" if self.per_user else "system") / "remora.service"
-
-    @property
-    def user_drop_in(self) -> Path:
-        return self.unit.with_name("remora.service.d") / "user.conf"
-
-    @property
-    def scope(self) -> list[str]:
+    def __init__(self, per_user: bool) -> None:
+        root = Path("/etc")
+        if per_user:
+            root = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config").absolute()
+        self.per_user = per_user
+        self.directory = root / "remora"
+        self.config = self.directory / "agent.toml"
+        self.environment = self.directory / "environment"
+        self.token = self.directory / "token"
+        self.unit = root / "systemd" / ("user" if per_user else "system") / "remora.service"
+        self.user_drop_in = self.unit.with_name("remora.service.d") / "user.conf"
+        self.scope = ["--user"] if per_user else []
         """The flag that systemd's tools need."""
-        return ["--user"] if self.per_user else []
 
     def systemctl(self, *arguments: str) -> str:
         return run("systemctl", *self.scope, *arguments)
-
-    @property
-    def _root(self) -> Path:
-        if not self.per_user:
-            return Path("/etc")
-        return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config").absolute()
 
 
 def own_program() -> list[str]:
