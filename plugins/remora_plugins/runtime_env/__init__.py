@@ -95,7 +95,7 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
     cache, commands = Cache(agent), Commands(agent)
     registry, uploads, workers = Registry(agent), Uploads(agent, cache), Workers(agent)
     service = PackageService(agent, cache, uploads, registry)
-    builds = Builds(agent, cache, commands)
+    builds = Builds(agent, cache)
     for part in (cache, commands, registry, uploads, workers, service, builds, Interpreter(agent)):
         agent.provide(type(part), part)
     packages: Packages = service

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from remora.api import Agent, Step
 from remora_plugins.runtime_env.cache import Cache
-from remora_plugins.runtime_env.commands import BuildStep, Commands, holding
+from remora_plugins.runtime_env.commands import BuildStep, holding
 
 Fill = Callable[[Step], Awaitable[None]]
 Listener = Callable[[str], None]
@@ -32,10 +32,9 @@ class _Build:
 
 
 class Builds:
-    def __init__(self, agent: Agent, cache: Cache, commands: Commands) -> None:
+    def __init__(self, agent: Agent, cache: Cache) -> None:
         self._agent = agent
         self._cache = cache
-        self._commands = commands
         self._running: dict[str, _Build] = {}
 
     async def get(self, key: str, label: str, fill: Fill, owner: str, listener: Listener) -> Path:
@@ -66,6 +65,6 @@ class Builds:
         inputs = [replace(hold, owner=owner) for hold in held if hold.kind == "cache"]
         async with holding(self._agent, owner, inputs):
             async with self._cache.draft() as directory:
-                await fill(BuildStep(self._commands, directory, output))
+                await fill(BuildStep(self._agent, directory, output))
                 await self._cache.commit(key, directory, label)
             return self._cache.find(key) or directory

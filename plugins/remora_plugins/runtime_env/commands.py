@@ -31,36 +31,67 @@ def program_command(name: str) -> tuple[str, ...]:
 class Commands:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._directory = agent.state_dir / "helpers"
-        self._directory.mkdir(exist_ok=True)
-        for leftover in self._directory.iterdir():
+        self.directory = agent.state_dir / "helpers"
+        self.directory.mkdir(exist_ok=True)
+        for leftover in self.directory.iterdir():
             leftover.unlink()
-        self._lifeline = self._directory / "lifeline"
-        os.mkfifo(self._lifeline)
-        self._writer = os.open(self._lifeline, os.O_RDWR)
+        self.lifeline = self.directory / "lifeline"
+        os.mkfifo(self.lifeline)
+        self._writer = os.open(self.lifeline, os.O_RDWR)
 
     def close(self) -> None:
         os.close(self._writer)
 
     async def end(self, name: str) -> None:
         await self._agent.trees.remove(name)
-        (self._directory / name).unlink(missing_ok=True)
+        (self.directory / name).unlink(missing_ok=True)
+
+
+@contextlib.asynccontextmanager
+async def holding(agent: Agent, owner: str, holds: Sequence[Hold]) -> AsyncIterator[None]:
+    """Take `owner`'s holds for a block, and release them even if it is cancelled repeatedly."""
+    try:
+        await agent.holds.take(holds)  # Even if this is cancelled, its write goes through.
+        yield
+    finally:
+        agent.spawn(release(agent, owner))
+
+
+async def release(agent: Agent, owner: str) -> None:
+    """Release an owner's holds, retrying while the disk is full."""
+    while True:
+        with contextlib.suppress(Unavailable):
+            return await agent.holds.release([owner])
+        await asyncio.sleep(1)
+
+
+class BuildStep:
+    """`remora.api.Step`: a working directory, and a callback for output."""
+
+    def __init__(self, agent: Agent, directory: Path, output: Callable[[str], None]) -> None:
+        self._agent = agent
+        self._output = output
+        self.directory = directory
+
+    def say(self, text: str) -> None:
+        self._output(redact_urls(text).removesuffix("\n") + "\n")
 
     async def run(
         self,
         what: str,
-        argv: list[str],
-        env: Mapping[str, str] | None,
-        cwd: Path,
-        say: Callable[[str], None] | None,
+        *argv: str | Path,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        quiet: bool = False,
     ) -> str:
+        commands = self._agent.require(Commands)
         name = f"helper-{uuid.uuid4().hex}"
         spec = TreeSpec(
             name=name,
-            argv=["/bin/sh", "-c", _EXIT_WITH_AGENT, str(self._lifeline), *argv],
+            argv=["/bin/sh", "-c", _EXIT_WITH_AGENT, str(commands.lifeline), *map(str, argv)],
             env=self._agent.child_environment() if env is None else env,
-            directory=cwd,
-            log=self._directory / name,
+            directory=cwd or self.directory,
+            log=commands.directory / name,
             grace_seconds=1,
         )
         async with holding(self._agent, name, [Hold(self._agent.plugin, name, "helper")]):
@@ -71,12 +102,12 @@ class Commands:
                 async with contextlib.aclosing(self._follow(tree, spec.log)) as pieces:
                     async for lines in pieces:
                         output = (output + lines)[-_KEPT_CHARACTERS:]
-                        if say:
-                            say(lines)
+                        if not quiet:
+                            self.say(lines)
                 ended = await tree.wait()
             finally:
                 # Ended before we return, because the caller may remove what it writes to.
-                await asyncio.shield(self.end(name))
+                await asyncio.shield(commands.end(name))
         if ended.code != 0:
             tail = "\n".join(redact_urls(output).strip().splitlines()[-_TAIL_LINES:])
             if ended.lost_log_bytes:
@@ -110,44 +141,3 @@ class Commands:
             ended.cancel()
         if rest:
             yield rest
-
-
-@contextlib.asynccontextmanager
-async def holding(agent: Agent, owner: str, holds: Sequence[Hold]) -> AsyncIterator[None]:
-    """Take `owner`'s holds for a block, and release them even if it is cancelled repeatedly."""
-    try:
-        await agent.holds.take(holds)  # Even if this is cancelled, its write goes through.
-        yield
-    finally:
-        agent.spawn(release(agent, owner))
-
-
-async def release(agent: Agent, owner: str) -> None:
-    """Release an owner's holds, retrying while the disk is full."""
-    while True:
-        with contextlib.suppress(Unavailable):
-            return await agent.holds.release([owner])
-        await asyncio.sleep(1)
-
-
-class BuildStep:
-    """`remora.api.Step`: a working directory, and a callback for output."""
-
-    def __init__(self, commands: Commands, directory: Path, output: Callable[[str], None]) -> None:
-        self._commands = commands
-        self._output = output
-        self.directory = directory
-
-    def say(self, text: str) -> None:
-        self._output(redact_urls(text).removesuffix("\n") + "\n")
-
-    async def run(
-        self,
-        what: str,
-        *argv: str | Path,
-        env: Mapping[str, str] | None = None,
-        cwd: Path | None = None,
-        quiet: bool = False,
-    ) -> str:
-        words, say = [str(word) for word in argv], None if quiet else self.say
-        return await self._commands.run(what, words, env, cwd or self.directory, say)

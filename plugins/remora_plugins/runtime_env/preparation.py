@@ -9,7 +9,7 @@ from typing import Any
 from remora.api import Agent, Job, JobFailure, Package, RemoraError, redact_urls
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.builds import Builds, Fill, Listener
-from remora_plugins.runtime_env.commands import BuildStep, Commands
+from remora_plugins.runtime_env.commands import BuildStep
 from remora_plugins.runtime_env.packages import PackageService
 from remora_plugins.runtime_env.registry import Registry, call_untimed
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
@@ -33,8 +33,7 @@ class Preparation(BuildStep):
         output: Listener,
         resumed: bool = False,
     ) -> None:
-        super().__init__(agent.require(Commands), directory, output)
-        self._agent = agent
+        super().__init__(agent, directory, output)
         self.owner = owner
         self.job = job
         self.ray_address = ray_address
