@@ -1,7 +1,7 @@
 """The store of an agent that runs alone: records in the journal, and blobs beside it."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from remora.api import Agent, Store, hookimpl
 from remora_plugins.embedded.blobs import FileBlobs
@@ -24,11 +24,8 @@ def journal_migrations() -> Sequence[str]:
 
 @hookimpl
 def open_store(agent: Agent, address: str | None) -> AbstractAsyncContextManager[Store] | None:
-    return _open(agent) if address is None else None
-
-
-@asynccontextmanager
-async def _open(agent: Agent) -> AsyncIterator[Store]:
+    if address is not None:
+        return None
     blobs = FileBlobs(agent.journal, agent.state_dir / "blobs")
     agent.supervise(blobs.expire)
-    yield EmbeddedStore(agent.journal, blobs)
+    return nullcontext(EmbeddedStore(agent.journal, blobs))
