@@ -8,6 +8,9 @@ Async hooks have a time limit (`hook_timeout`, or their own `time_limit`), and a
 overrun is shown as the plugin's last error.
 """
 
+# pluggy never calls a specification, so none has a body.
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
@@ -41,7 +44,6 @@ hookimpl = pluggy.HookimplMarker("remora")
 @hookspec
 def settings_type() -> type[Settings]:
     """Return the type of this plugin's configuration section. A bad value ends the agent."""
-    raise NotImplementedError
 
 
 @hookspec
@@ -51,19 +53,16 @@ def journal_migrations() -> Sequence[str]:
     Each runs once, in a transaction. Only ever append to the list. If the journal has seen
     more scripts than this, it is from a newer release and the agent refuses to start.
     """
-    raise NotImplementedError
 
 
 @hookspec
 def routes() -> Iterable[Route]:
     """Return HTTP routes. A route that an earlier plugin has taken fails this plugin."""
-    raise NotImplementedError
 
 
 @hookspec
 def cli_commands() -> Iterable[click.Command]:
     """Return subcommands of `remora`. This is called in the CLI's process, with no agent."""
-    raise NotImplementedError
 
 
 @hookspec
@@ -78,25 +77,21 @@ def locate_agent(address: str, token: str | None) -> str | None:
 @hookspec
 def policy_keys() -> Iterable[PolicyKey[Any]]:
     """Return `remora/` metadata keys. A key that an earlier plugin has taken fails this plugin."""
-    raise NotImplementedError
 
 
 @hookspec
 def runtime_env_fields() -> Iterable[RuntimeEnvField]:
     """Return the runtime_env fields that this plugin sets up."""
-    raise NotImplementedError
 
 
 @hookspec
 def uri_schemes() -> Iterable[UriScheme]:
     """Return the URI schemes that this plugin can fetch packages from."""
-    raise NotImplementedError
 
 
 @hookspec
 def snapshot_sections() -> Iterable[Section]:
     """Return sections of the snapshot. One that fails or is slow is named there as missing."""
-    raise NotImplementedError
 
 
 @hookspec
@@ -106,7 +101,6 @@ def open_store(agent: Agent, address: str | None) -> AbstractAsyncContextManager
     The first answer is used, before any `lifespan`. Entering it must not wait for the store,
     which may not be up yet. An error ends the agent.
     """
-    raise NotImplementedError
 
 
 @hookspec
@@ -117,7 +111,6 @@ def lifespan(agent: Agent) -> AsyncIterator[None]:
     timeout fails this plugin alone. Teardown runs in reverse load order, after requests and
     tasks have ended, and carries on past errors.
     """
-    raise NotImplementedError
 
 
 @hookspec
@@ -195,4 +188,3 @@ async def metrics(agent: Agent) -> Iterable[Metric | prometheus_client.Metric]:
     All plugins are asked at the same time, at each scrape. After an error, or with a name that
     is malformed or that an earlier plugin has taken, this plugin's metrics are left out.
     """
-    raise NotImplementedError

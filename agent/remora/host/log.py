@@ -29,13 +29,11 @@ class _Formatter(logging.Formatter):
         return "\n".join(prefix + line for line in text.splitlines())
 
 
-class _NoRawRequests(logging.Filter):
+def _quotes_no_request(record: logging.LogRecord) -> bool:
     """aiohttp quotes a malformed request in its traceback, and that may hold a token."""
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        error = record.exc_info and record.exc_info[1]
-        malformed = ("aiohttp.http_exceptions", "aiohttp.web_protocol")
-        return not type(error).__module__.startswith(malformed)
+    error = record.exc_info and record.exc_info[1]
+    malformed = ("aiohttp.http_exceptions", "aiohttp.web_protocol")
+    return not type(error).__module__.startswith(malformed)
 
 
 def set_up_logging(level: str) -> None:
@@ -44,7 +42,7 @@ def set_up_logging(level: str) -> None:
     # Only our own loggers follow the level: at debug, libraries log headers.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("remora").setLevel(level.upper())
-    logging.getLogger("aiohttp.server").addFilter(_NoRawRequests())
+    logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)
 
 
 def never_log(secrets: Iterable[str | None]) -> None:

@@ -85,8 +85,6 @@ class JobDetails(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def redacted(self) -> Self:
-        if not self.runtime_env:
-            return self
         return msgspec.structs.replace(self, runtime_env=redact_runtime_env(self.runtime_env))
 
 

@@ -155,8 +155,6 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     def redacted(self) -> Self:
         """Return the record without the secrets that its runtime_env may hold."""
-        if not self.runtime_env:
-            return self
         return msgspec.structs.replace(self, runtime_env=redact_runtime_env(self.runtime_env))
 
 

@@ -8,13 +8,10 @@ from msgspec.structs import replace
 
 from remora.api import Agent, Jobs, JobStatus, redact_runtime_env
 from remora_plugins.rayjob.records import Phase, Reason, Record
+from remora_plugins.rayjob.spec import Camel
 
 
-class _View(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    pass
-
-
-class Status(_View, frozen=True):
+class Status(Camel, frozen=True):
     job_id: str | None
     job_status: JobStatus | None
     job_deployment_status: Phase
@@ -32,7 +29,7 @@ class Status(_View, frozen=True):
     """Every job that was submitted for it, oldest first."""
 
 
-class Metadata(_View, frozen=True):
+class Metadata(Camel, frozen=True):
     name: str
     uid: str
     creation_timestamp: str
@@ -40,14 +37,14 @@ class Metadata(_View, frozen=True):
     deleting: bool
 
 
-class RayJob(_View, frozen=True):
+class RayJob(Camel, frozen=True):
     metadata: Metadata
     spec: dict[str, Any]
     """What Remora made of the manifest. The values of `env_vars` are hidden, unless asked for."""
     status: Status
 
 
-class Summary(_View, frozen=True):
+class Summary(Camel, frozen=True):
     name: str
     status: Status
 

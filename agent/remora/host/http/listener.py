@@ -56,7 +56,7 @@ def _split(setting: str, address: str) -> tuple[str, int]:
 def _bind(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        bound = socket.create_server(
+        return socket.create_server(
             (host, port), family=family, backlog=1024, dualstack_ipv6=host == "::"
         )
     except OSError as error:
@@ -68,7 +68,6 @@ def _bind(host: str, port: int) -> socket.socket:
         raise StartupError(
             f"cannot listen on {join_address(host, port)}: {cause}; choose another with --listen."
         ) from None
-    return bound
 
 
 def _server_tls(settings: AgentSettings) -> ssl.SSLContext | None:
