@@ -1,6 +1,6 @@
 """The store of an agent that runs alone: records in the journal, and blobs beside it."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 
 from remora.api import Agent, Store, hookimpl

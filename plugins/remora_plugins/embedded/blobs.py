@@ -1,7 +1,6 @@
 """Blobs as files, with their leases in the journal."""
 
 import asyncio
-import contextlib
 import os
 import shutil
 import time
@@ -9,6 +8,7 @@ import uuid
 from pathlib import Path
 
 from remora.api import Journal
+from remora.api.provisional import first_of
 
 
 class FileBlobs:
@@ -60,9 +60,7 @@ class FileBlobs:
             self._added.clear()
             await self._remove_unleased_files()
             [(soonest,)] = self._journal.read("SELECT min(expires) FROM embedded_blobs")
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(soonest and soonest - time.time()):
-                    await self._added.wait()
+            await first_of(self._added.wait(), seconds=soonest and soonest - time.time())
             if soonest and soonest <= time.time():
                 sql = "DELETE FROM embedded_blobs WHERE expires <= ?"
                 await self._journal.write((sql, [time.time()]))

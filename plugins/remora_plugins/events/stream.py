@@ -1,6 +1,5 @@
 """The stream that consumers read."""
 
-import asyncio
 import contextlib
 import re
 from collections.abc import AsyncGenerator
@@ -9,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, BadRequest, Routes, Unavailable, read_query, time_limit
+from remora.api.provisional import first_of
 from remora_plugins.events.history import History
 from remora_plugins.events.relay import Relay, Subscription
 
@@ -78,9 +78,7 @@ class _Stream:
             if frames := self._new_frames():
                 yield frames
                 continue
-            try:
-                await asyncio.wait_for(changed.wait(), _KEEP_ALIVE_SECONDS)
-            except TimeoutError:
+            if await first_of(changed.wait(), seconds=_KEEP_ALIVE_SECONDS) is None:
                 yield b":\n\n"
 
     def _new_frames(self) -> bytes:

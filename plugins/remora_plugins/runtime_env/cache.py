@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remora.api import Agent, Hold, Jobs, Statement, Unavailable, now_ms, redact_urls
-from remora.api.provisional import remove_tree
+from remora.api.provisional import first_of, remove_tree
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.records import CacheEntry, CacheListing, Pruned
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
@@ -188,9 +188,8 @@ class Cache:
             await release_ended_workers()
             await self.prune(self._settings.cache_size)
             waiting = any(key.startswith(UPLOAD) for key in self._entries)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._settings.lease_seconds / 2 if waiting else None):
-                    await self._changed.wait()
+            seconds = self._settings.lease_seconds / 2 if waiting else None
+            await first_of(self._changed.wait(), seconds=seconds)
             await asyncio.sleep(0.2)  # Debounce a burst of jobs.
 
     async def sync_loop(self) -> None:
