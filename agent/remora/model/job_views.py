@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 import msgspec
+from msgspec.structs import asdict
 
 from remora.model.errors import BadRequest
 from remora.model.jobs import DriverLink, Job, JobStatus
@@ -51,38 +52,27 @@ class JobDetails(msgspec.Struct, frozen=True, kw_only=True):
     def of_job(cls, job: Job) -> Self:
         driver = job.drivers[-1] if job.drivers else None
         started = any(attempt.start_time for attempt in job.attempts)
-        return cls(
-            type="SUBMISSION",
-            job_id=driver.id if driver else None,
-            submission_id=job.id,
-            driver_info=DriverInfo.of(driver) if driver else None,
-            status=job.status,
-            entrypoint=job.entrypoint,
-            message=job.message,
-            error_type=job.error_type,
-            start_time=job.start_time,
-            end_time=job.end_time,
-            metadata=job.metadata,
-            runtime_env=job.runtime_env,
-            driver_agent_http_address=job.agent_url if started else None,
-            driver_node_id=job.ray_node_id,
-            driver_exit_code=job.exit_code,
-        )
+        fields = asdict(job) | {
+            "type": "SUBMISSION",
+            "job_id": driver.id if driver else None,
+            "submission_id": job.id,
+            "driver_info": DriverInfo.of(driver) if driver else None,
+            "driver_agent_http_address": job.agent_url if started else None,
+            "driver_node_id": job.ray_node_id,
+            "driver_exit_code": job.exit_code,
+        }
+        return msgspec.convert(fields, cls)
 
     @classmethod
     @provisional
     def of_driver(cls, driver: RayDriver) -> Self:
-        return cls(
-            type="DRIVER",
-            job_id=driver.id,
-            driver_info=DriverInfo.of(driver),
-            status=JobStatus.RUNNING if driver.alive else JobStatus.SUCCEEDED,
-            entrypoint=driver.entrypoint,
-            start_time=driver.start_time,
-            end_time=driver.end_time,
-            metadata=driver.metadata,
-            runtime_env=driver.runtime_env,
-        )
+        fields = asdict(driver) | {
+            "type": "DRIVER",
+            "job_id": driver.id,
+            "driver_info": DriverInfo.of(driver),
+            "status": JobStatus.RUNNING if driver.alive else JobStatus.SUCCEEDED,
+        }
+        return msgspec.convert(fields, cls)
 
     def redacted(self) -> Self:
         return msgspec.structs.replace(self, runtime_env=redact_runtime_env(self.runtime_env))

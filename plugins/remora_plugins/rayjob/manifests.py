@@ -144,11 +144,8 @@ def _read_rayjob(written: Mapping[str, Any], subject: str) -> tuple[Manifest, li
             cluster_selector=spec.cluster_selector,
             ray_start_params=params,
         ),
-        lifecycle=Lifecycle(
-            suspend=spec.suspend,
-            backoff_limit=spec.backoff_limit,
-            pre_running_deadline_seconds=spec.pre_running_deadline_seconds,
-            shutdown_after_job_finishes=spec.shutdown_after_job_finishes,
+        lifecycle=msgspec.structs.replace(
+            msgspec.convert(spec, Lifecycle, from_attributes=True),
             deletion_rules=_deletion_rules(spec, subject),
         ),
     )
