@@ -11,7 +11,7 @@ from remora.api.runtime_env import Packages, StoredPackage
 from remora.api.tail import read_tail
 from remora.api.tasks import first_of
 from remora.model.addresses import is_loopback, join_address, split_address
-from remora.model.errors import Exhausted, exhaustion, suggestion
+from remora.model.errors import Denied, Exhausted, exhaustion, suggestion
 from remora.model.job_views import DrainState, LatestRecords
 from remora.model.jobs import JOB_UID_KEY
 from remora.model.validation import encodable
@@ -20,6 +20,7 @@ __all__ = [
     "GPU_VARIABLE",
     "JOB_UID_KEY",
     "Contribution",
+    "Denied",
     "DrainState",
     "Exhausted",
     "Implementation",

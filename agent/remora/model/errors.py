@@ -65,6 +65,12 @@ class Exhausted(Unavailable):
         super().__init__(f"The agent is out of {resource} for now.")
 
 
+class Denied(RemoraError):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
 class StoreRefused(Unavailable):
     """The store answers, but rejects our credentials. At first contact this ends the agent."""
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from remora.api import Agent, NotFound, RemoraError, Route, Routes, hookimpl
+from remora.api import Agent, NotFound, Route, Routes, hookimpl
+from remora.api.provisional import Denied
 
 REMORA_API = 1
 
@@ -33,12 +34,6 @@ _HEADERS = {
 }
 
 table = Routes()
-
-
-class _Refused(RemoraError):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.code = status, code
 
 
 @hookimpl
@@ -68,12 +63,12 @@ async def static_file(agent: Agent, request: web.Request) -> web.Response:
 async def authenticate(agent: Agent, request: web.Request) -> web.Response:
     """Trade the token, sent as `Authorization: Bearer TOKEN`, for a cookie that can only read."""
     if not (agent.config.auth and agent.token and agent.read_only_token):
-        raise _Refused(401, "auth_disabled", "This agent has auth off, so it needs no token.")
+        raise Denied(401, "auth_disabled", "This agent has auth off, so it needs no token.")
     scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
-        raise _Refused(401, "no_token", "Send the token as 'Authorization: Bearer TOKEN'.")
+        raise Denied(401, "no_token", "Send the token as 'Authorization: Bearer TOKEN'.")
     if not hmac.compare_digest(offered.strip().encode(errors="replace"), agent.token.encode()):
-        raise _Refused(403, "wrong_token", "The token is not this agent's.")
+        raise Denied(403, "wrong_token", "The token is not this agent's.")
     response = web.json_response({"status": "authenticated"}, headers={"Cache-Control": "no-store"})
     response.set_cookie(
         _COOKIE,

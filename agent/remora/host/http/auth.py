@@ -7,16 +7,11 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from remora.api import RemoraError, from_browser
+from remora.api import from_browser
+from remora.api.provisional import Denied
 
 COOKIE = "ray-authentication-token"
 READING_METHODS = ("GET", "HEAD", "OPTIONS")
-
-
-class Denied(RemoraError):
-    def __init__(self, status: int, code: str, message: str) -> None:
-        super().__init__(message)
-        self.status, self.code = status, code
 
 
 def read_only_token(token: str) -> str:
