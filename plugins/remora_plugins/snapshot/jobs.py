@@ -3,7 +3,8 @@
 import asyncio
 from collections import defaultdict
 
-from msgspec.structs import replace
+import msgspec
+from msgspec.structs import asdict, replace
 
 from remora.api import (
     Agent,
@@ -14,7 +15,7 @@ from remora.api import (
     Submission,
     redact_runtime_env,
 )
-from remora.api.provisional import JOB_UID_KEY, home_cluster
+from remora.api.provisional import JOB_UID_KEY
 from remora_plugins.snapshot import submissions
 from remora_plugins.snapshot.agents import Agents
 from remora_plugins.snapshot.partial import PartialBuilder
@@ -24,10 +25,10 @@ from remora_plugins.snapshot.submissions import Shortlist
 async def collect_jobs(agent: Agent) -> Partial:
     parts, agents = PartialBuilder(agent), agent.require(Agents)
     drivers, local, peers, dashboard = await asyncio.gather(
-        _drivers(agent, parts),
+        _drivers(parts),
         parts.latest("local", agents.own_jobs),
         parts.latest("peers", agents.other_jobs),
-        _dashboard_jobs(agent, parts),
+        parts.from_ray("dashboard", lambda home: submissions.of_dashboard(agent, home)),
     )
     everything = Shortlist(agent)
     for shortlist in filter(None, (local, peers, dashboard)):
@@ -42,19 +43,10 @@ async def collect_jobs(agent: Agent) -> Partial:
     )
 
 
-async def _dashboard_jobs(agent: Agent, parts: PartialBuilder) -> Shortlist | None:
-    if home := home_cluster(agent):
-        async with parts.optional("dashboard"):
-            return await submissions.of_dashboard(agent, home)
-    return None
-
-
-async def _drivers(agent: Agent, parts: PartialBuilder) -> list[RayDriver]:
-    if home := home_cluster(agent):
-        async with parts.optional("drivers"):
-            drivers = (driver for driver in await home.drivers() if not driver.internal)
-            return sorted(drivers, key=lambda d: (d.alive, d.start_time, d.id), reverse=True)
-    return []
+async def _drivers(parts: PartialBuilder) -> list[RayDriver]:
+    listed = await parts.from_ray("drivers", lambda home: home.drivers()) or []
+    drivers = (driver for driver in listed if not driver.internal)
+    return sorted(drivers, key=lambda d: (d.alive, d.start_time, d.id), reverse=True)
 
 
 def _linked(submissions: list[Submission], drivers: list[RayDriver]) -> list[Submission]:
@@ -72,16 +64,9 @@ def _linked(submissions: list[Submission], drivers: list[RayDriver]) -> list[Sub
 
 
 def _view_of_driver(driver: RayDriver) -> Driver:
-    return Driver(
-        id=driver.id,
-        submission_id=driver.metadata.get("job_submission_id"),
-        alive=driver.alive,
-        entrypoint=driver.entrypoint,
-        namespace=driver.namespace,
-        node_ip=driver.node_ip,
-        pid=driver.pid,
-        start_time=driver.start_time,
-        end_time=driver.end_time or None,
-        metadata=driver.metadata,
-        runtime_env=redact_runtime_env(driver.runtime_env),
-    )
+    fields = asdict(driver) | {
+        "submission_id": driver.metadata.get("job_submission_id"),
+        "end_time": driver.end_time or None,
+        "runtime_env": redact_runtime_env(driver.runtime_env),
+    }
+    return msgspec.convert(fields, Driver)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from remora.api import (
     Agent,
@@ -19,10 +19,8 @@ from remora_plugins.snapshot.partial import PartialBuilder
 
 
 async def collect_cluster(agent: Agent) -> Partial:
-    parts, ray = PartialBuilder(agent), None
-    if home := home_cluster(agent):
-        async with parts.optional("ray"):
-            ray = await _describe(home)
+    parts = PartialBuilder(agent)
+    ray = await parts.from_ray("ray", _describe)
     return parts.around(SnapshotCluster(served_by=agent.id, store=agent.status().store, ray=ray))
 
 
@@ -46,11 +44,4 @@ async def _describe(home: RayCluster) -> SnapshotRay:
     for node in nodes:
         for name, amount in node.resources.items() if node.alive else ():
             resources[name] += amount
-    return SnapshotRay(
-        address=home.address,
-        session=identity.session,
-        version=identity.version,
-        commit=identity.commit,
-        resources=resources,
-        nodes=nodes,
-    )
+    return SnapshotRay(address=home.address, resources=resources, nodes=nodes, **asdict(identity))
