@@ -7,7 +7,8 @@ from functools import partial
 from aiohttp import web
 
 from remora.api import RemoraError, Route, redact_urls
-from remora.host.http.auth import READING_METHODS, Denied, Gate
+from remora.api.provisional import Denied
+from remora.host.http.auth import READING_METHODS, Gate
 from remora.host.http.connections import Connections
 from remora.host.http.listener import Listener
 
