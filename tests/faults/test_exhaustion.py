@@ -1,6 +1,7 @@
 """Running out of connections, descriptors, memory, threads or processes touches no job."""
 
 import contextlib
+import http.client
 import resource
 import socket
 import subprocess
@@ -40,6 +41,10 @@ SHORT = """
     @hookimpl
     async def after_attempt(job):
         fall_short(job, "after_attempt")
+"""
+SHORT_STALL_LIMIT = """
+    import remora.api.routes
+    remora.api.routes._STALLED_SECONDS = 1
 """
 # Root is exempt from the limit on processes, so the refusal is played.
 SHIM_THAT_CANNOT_SPAWN_AT_FIRST = """
@@ -87,6 +92,21 @@ async def test_idle_connections_are_bounded_and_time_out(start_agent, tmp_path):
     (tmp_path / "go").touch()
     assert [message.data async for message in follower] == ["done\n"]
     assert agent.output.count("short of connections") == 1
+
+
+async def test_a_request_whose_body_stalls_is_refused(start_agent, tmp_path):
+    agent = await start_agent(plugins=write_plugins(tmp_path, stall=SHORT_STALL_LIMIT))
+
+    with connect(agent) as connection:
+        connection.settimeout(20)
+        connection.sendall(b"POST /api/jobs/ HTTP/1.1\r\nHost: localhost\r\n")
+        connection.sendall(f"Authorization: Bearer {agent.token}\r\n".encode())
+        connection.sendall(b"Content-Length: 99\r\n\r\n{")
+        reply = http.client.HTTPResponse(connection)
+        reply.begin()
+
+        assert reply.status == 400
+        assert b"The request body has stalled for 1 s." in reply.read()
 
 
 async def test_jobs_outlast_a_time_with_no_descriptors(start_agent, tmp_path):
