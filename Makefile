@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL_PACKAGES := PYTHON='$(PYTHON)' tests/install-packages
 PYTEST := tests/isolated $(BIN)/pytest --numprocesses 4
 
-.PHONY: run test test-quick test-setup test-systemd soak bench dist lint
+.PHONY: run test test-quick test-setup test-systemd soak bench dist lint protos
 .PHONY: python-venv system-packages rays wheelhouse
 
 run: .venv/installed
@@ -47,6 +47,10 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# After a change to a .proto file. The results are committed, so an install needs no compiler.
+protos: .venv/installed-dev
+	$(BIN)/python tests/support/protos.py
 
 python-venv:
 	@$(INSTALL_PACKAGES) venv

@@ -5,7 +5,9 @@ from remora.api.child_process import child_process
 from remora.api.cluster import JobRecord
 from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
 from remora.api.job_routes import moved_away, on_owner, websocket
+from remora.api.protos import Proto, load_proto
 from remora.api.ray import auth_variables, find_raylet, home_cluster
+from remora.api.ray_state import RayEvents, RayState
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
 from remora.api.tail import read_tail
@@ -14,6 +16,24 @@ from remora.model.addresses import is_loopback, join_address, split_address
 from remora.model.errors import Denied, Exhausted, exhaustion, suggestion
 from remora.model.job_views import DrainState, LatestRecords
 from remora.model.jobs import JOB_UID_KEY
+from remora.model.ray_state import (
+    Filter,
+    Listing,
+    RayActorDetails,
+    RayDemand,
+    RayEvent,
+    RayGroupDetails,
+    RayLiveWorker,
+    RayNodeSetup,
+    RayNodeStats,
+    RayNodeUsage,
+    RayObject,
+    RayRuntimeEnv,
+    RayTask,
+    RayTaskDetails,
+    RayUsage,
+    RayWorker,
+)
 from remora.model.validation import encodable
 
 __all__ = [
@@ -23,11 +43,30 @@ __all__ = [
     "Denied",
     "DrainState",
     "Exhausted",
+    "Filter",
     "Implementation",
     "JobRecord",
     "LatestRecords",
+    "Listing",
     "Packages",
     "Placement",
+    "Proto",
+    "RayActorDetails",
+    "RayDemand",
+    "RayEvent",
+    "RayEvents",
+    "RayGroupDetails",
+    "RayLiveWorker",
+    "RayNodeSetup",
+    "RayNodeStats",
+    "RayNodeUsage",
+    "RayObject",
+    "RayRuntimeEnv",
+    "RayState",
+    "RayTask",
+    "RayTaskDetails",
+    "RayUsage",
+    "RayWorker",
     "Reservations",
     "StoredPackage",
     "TreeEntry",
@@ -41,6 +80,7 @@ __all__ = [
     "is_loopback",
     "join_address",
     "listed_gpus",
+    "load_proto",
     "mount_id",
     "moved_away",
     "on_owner",

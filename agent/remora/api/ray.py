@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from remora.api.agent import Agent
+from remora.api.ray_state import RayState
 from remora.api.stores import Blobs
 from remora.model.job_views import JobDetails
 from remora.model.marks import provisional
@@ -31,6 +32,11 @@ class RayCluster(Protocol):
     @property
     def blobs(self) -> Blobs:
         """Packages where Ray's workers look for them: the blob `x.zip` is `gcs://x.zip`."""
+
+    @property
+    @provisional
+    def state(self) -> RayState:
+        """Its tasks, workers, objects and use of resources."""
 
     async def identity(self) -> RayIdentity: ...
 

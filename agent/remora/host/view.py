@@ -21,6 +21,7 @@ _USUAL_PROVIDERS: dict[object, str] = {
     api.Logs: "logs",
     provisional.Packages: "runtime_env",
     api.RayClusters: "gcs",
+    provisional.RayEvents: "state",
     provisional.Reservations: "resources",
 }
 

@@ -1,0 +1,3 @@
+"""Ray's own UI."""
+
+REMORA_API = 1

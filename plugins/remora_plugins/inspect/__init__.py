@@ -1,0 +1,3 @@
+"""Why a job hangs."""
+
+REMORA_API = 1

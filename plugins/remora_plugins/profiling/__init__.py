@@ -1,0 +1,3 @@
+"""Stacks and CPU profiles."""
+
+REMORA_API = 1

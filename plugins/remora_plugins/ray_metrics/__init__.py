@@ -1,0 +1,3 @@
+"""Ray's metrics."""
+
+REMORA_API = 1
