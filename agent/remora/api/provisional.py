@@ -11,7 +11,7 @@ from remora.api.ray_state import RayEvents, RayState
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
 from remora.api.tail import read_tail
-from remora.api.tasks import first_of
+from remora.api.tasks import first_of, paced
 from remora.model.addresses import is_loopback, join_address, split_address
 from remora.model.errors import Denied, Exhausted, exhaustion, suggestion
 from remora.model.job_views import DrainState, LatestRecords
@@ -84,6 +84,7 @@ __all__ = [
     "mount_id",
     "moved_away",
     "on_owner",
+    "paced",
     "read_tail",
     "remove_tree",
     "split_address",

@@ -21,14 +21,16 @@ from remora.model.ray_state import (
 class RayState(Protocol):
     """`RayCluster.state`. Calls have a time limit, and raise `Unavailable` without an answer."""
 
-    async def tasks(self, *filters: Filter, drivers: bool = False) -> Listing[RayTask]:
-        """Return the newest 10,000 task attempts that pass the filters.
+    async def tasks(
+        self, *filters: Filter, limit: int = 10_000, drivers: bool = False
+    ) -> Listing[RayTask]:
+        """Return the newest task attempts that pass the filters.
 
-        The columns are `job_id`, `task_id`, `actor_id`, `name` and `state`. The GCS of an older
-        Ray cuts the list before `state` and `!=` are applied.
+        The columns are `job_id`, `task_id`, `actor_id`, `name` and `state`. Before Ray 2.41 the
+        GCS applies only one id, and the other filters see only the newest 10,000.
         """
 
-    async def actors(self, *filters: Filter) -> list[RayActorDetails]:
+    async def actors(self, *filters: Filter) -> Listing[RayActorDetails]:
         """The columns are `actor_id`, `job_id` and `state`."""
 
     async def placement_groups(self) -> list[RayGroupDetails]: ...

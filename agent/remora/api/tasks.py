@@ -1,7 +1,12 @@
 """Running coroutines side by side. asyncio is imported on use, because the CLI loads this too."""
 
-from collections.abc import Awaitable
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_SLICE_SECONDS = 0.002
 
 
 async def first_of(*work: Awaitable[Any], seconds: float | None = None) -> int | None:
@@ -23,3 +28,15 @@ async def first_of(*work: Awaitable[Any], seconds: float | None = None) -> int |
         return None
     first.result()
     return tasks.index(first)
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yield each item, and let other tasks run every few milliseconds of a long loop."""
+    import asyncio
+
+    pause_at = time.monotonic() + _SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + _SLICE_SECONDS

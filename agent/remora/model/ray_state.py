@@ -27,7 +27,11 @@ class Filter(msgspec.Struct, frozen=True):
 class Listing(msgspec.Struct, Generic[T], frozen=True):
     rows: list[T]
     truncated: int = 0
-    """How many more rows the source has, or had, that it did not send."""
+    """How many more rows pass the filters, and were cut by a limit."""
+    dropped: int = 0
+    """How many rows Ray has forgotten or did not send, which may have passed the filters."""
+    filtered: int = 0
+    """How many actors or workers did not pass."""
     missing: list[str] = []
     """A sentence for each node that did not answer."""
 
@@ -46,7 +50,7 @@ class RayTaskDetails(msgspec.Struct, frozen=True, kw_only=True):
     profile: dict[str, Any]
 
 
-class RayTask(msgspec.Struct, frozen=True, kw_only=True):
+class RayTask(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """One attempt of a task."""
 
     id: str
@@ -166,6 +170,10 @@ class RayNodeStats(msgspec.Struct, frozen=True, kw_only=True):
     store_used_bytes: int
     store_size_bytes: int
     store_objects: int
+    primary_bytes: int
+    """What cannot be evicted, because it is the only copy."""
+    fallback_bytes: int
+    """What was put on disk, because the store was full."""
     spilled_bytes: int
     pulls_queued: bool
 

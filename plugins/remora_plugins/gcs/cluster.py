@@ -17,10 +17,11 @@ from remora.api import (
     RayPlacementGroup,
     Unavailable,
 )
-from remora.api.provisional import is_loopback
+from remora.api.provisional import RayNodeSetup, RayState, is_loopback
 from remora_plugins.gcs import tables
 from remora_plugins.gcs.blobs import GcsBlobs
 from remora_plugins.gcs.connection import Connection
+from remora_plugins.gcs.wire import Release, json_object, release_of
 
 _DASHBOARD_JOB = "_ray_internal_job_info_"
 _LISTING_SECONDS = 10.0
@@ -45,10 +46,17 @@ class GcsCluster:
     def takes_token(self) -> bool:
         return self.connection.sends_token
 
+    @property
+    def state(self) -> RayState:
+        # Imported here, so that an agent that nobody asks does not carry it.
+        from remora_plugins.gcs.state import GcsState
+
+        return GcsState(self)
+
     async def identity(self) -> RayIdentity:
         session = await self.kv_get("session", "session_name")
         if self.last_identity is None or self._identified != self.connection.cluster_id:
-            metadata = tables.json_object(await self.kv_get("cluster", "CLUSTER_METADATA") or b"")
+            metadata = json_object(await self.kv_get("cluster", "CLUSTER_METADATA") or b"")
             if not (session and metadata):
                 raise Unavailable(f"The Ray cluster at {self.address} is still starting.")
             self._identified = self.connection.cluster_id
@@ -59,11 +67,14 @@ class GcsCluster:
             )
         return self.last_identity
 
+    async def release(self) -> Release:
+        return release_of((await self.identity()).version)
+
     async def reconnected(self) -> None:
         await self.connection.next_handshake.wait()
 
     async def drivers(self, id: str | None = None) -> list[RayDriver]:
-        reply = await self._call(
+        reply = await self.call(
             "GetAllJobInfo",
             listing=id is None,
             id=id,
@@ -76,7 +87,7 @@ class GcsCluster:
         return sorted((tables.driver(row, session) for row in rows), key=lambda d: d.start_time)
 
     async def nodes(self) -> list[RayNode]:
-        nodes = [tables.node(row) for row in (await self._call("GetAllNodeInfo")).nodes]
+        nodes = [tables.node(row) for row in (await self.call("GetAllNodeInfo")).nodes]
         self._local_node = _pick_local(nodes, self._agent.node_name)
         self._local_node_seen = self.connection.cluster_id, time.monotonic()
         return sorted(nodes, key=lambda node: (node.start_time, node.id))
@@ -89,35 +100,37 @@ class GcsCluster:
             await self.nodes()
         return self._local_node
 
+    async def node_setups(self) -> dict[str, RayNodeSetup]:
+        rows = (await self.call("GetAllNodeInfo")).nodes
+        return {row.id.hex(): tables.node_setup(row) for row in rows if not row.dead}
+
     async def actors(self) -> list[RayActor]:
-        reply = await self._call("GetAllActorInfo", listing=True, show_dead_jobs=True)
-        return sorted(map(tables.actor, reply.actors), key=lambda actor: actor.id)
+        from remora_plugins.gcs.state import actors
+
+        return await actors.read(self)
 
     async def placement_groups(self) -> list[RayPlacementGroup]:
-        reply = await self._call("GetAllPlacementGroup", listing=True)
-        version = (await self._current_identity()).version
-        groups = (tables.placement_group(row, version) for row in reply.groups)
-        return sorted(groups, key=lambda group: group.id)
+        return [details.group for details in await self.state.placement_groups()]
 
     async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, JobDetails | None]:
         keys = [(_DASHBOARD_JOB + (id or "")).encode()]
         if id is None:
-            keys = (await self._call("InternalKVKeys", key=keys[0], namespace=b"job")).results
+            keys = (await self.call("InternalKVKeys", key=keys[0], namespace=b"job")).results
         if not keys:
             return {}
-        reply = await self._call(
+        reply = await self.call(
             "InternalKVMultiGet", listing=id is None, keys=keys, namespace=b"job"
         )
         found = {p.key.decode().removeprefix(_DASHBOARD_JOB): p.value for p in reply.results}
         return {id: _dashboard_job(id, record) for id, record in found.items()}
 
     async def kv_get(self, namespace: str, key: str) -> bytes | None:
-        reply = await self._call("InternalKVGet", key=key.encode(), namespace=namespace.encode())
+        reply = await self.call("InternalKVGet", key=key.encode(), namespace=namespace.encode())
         return None if reply is None else bytes(reply.value)
 
     async def kv_put(self, namespace: str, key: str, value: bytes) -> None:
         place: dict[str, Any] = {"key": key.encode(), "namespace": namespace.encode()}
-        await self._call("InternalKVPut", value=value, overwrite=True, **place)
+        await self.call("InternalKVPut", value=value, overwrite=True, **place)
 
     async def _current_identity(self) -> RayIdentity:
         """Return the identity of the cluster that answered the last call."""
@@ -125,19 +138,19 @@ class GcsCluster:
             return self.last_identity
         return await self.identity()
 
-    async def _call(self, name: str, *, listing: bool = False, **fields: Any) -> Any:
+    async def call(self, name: str, *, listing: bool = False, **fields: Any) -> Any:
         if problem := self._outage():
             raise Unavailable(problem)
         usual = self._agent.config.store_timeout
         if listing:
             # A long list may take a while, but a GCS that is frozen should not cost as much.
-            await self._call("InternalKVExists", key=b"ping")
+            await self.call("InternalKVExists", key=b"ping")
         limit = max(usual, _LISTING_SECONDS) if listing else usual
         return await self.connection.call(name, timeout=limit, **fields)
 
 
 def _dashboard_job(id: str, stored: bytes) -> JobDetails | None:
-    record = tables.json_object(stored)
+    record = json_object(stored)
     try:
         runtime_env = msgspec.json.decode(record.get("runtime_env_json") or "null")
         fields = {"runtime_env": runtime_env, **record, "type": "SUBMISSION", "submission_id": id}

@@ -1,0 +1,59 @@
+"""`RayState`: what a cluster is doing, from its GCS, its raylets and its runtime env agents."""
+
+from remora.api.provisional import (
+    Filter,
+    Listing,
+    RayActorDetails,
+    RayGroupDetails,
+    RayNodeSetup,
+    RayNodeStats,
+    RayObject,
+    RayRuntimeEnv,
+    RayTask,
+    RayUsage,
+    RayWorker,
+)
+from remora_plugins.gcs.state import (
+    actors,
+    placement_groups,
+    raylets,
+    runtime_envs,
+    tasks,
+    usage,
+    workers,
+)
+from remora_plugins.gcs.state.source import MAX_ROWS, Source
+
+
+class GcsState:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    async def tasks(
+        self, *filters: Filter, limit: int = MAX_ROWS, drivers: bool = False
+    ) -> Listing[RayTask]:
+        return await tasks.read(self._source, filters, limit, drivers)
+
+    async def actors(self, *filters: Filter) -> Listing[RayActorDetails]:
+        return await actors.read_details(self._source, filters)
+
+    async def placement_groups(self) -> list[RayGroupDetails]:
+        return await placement_groups.read(self._source)
+
+    async def workers(self, *, alive: bool | None = None) -> Listing[RayWorker]:
+        return await workers.read(self._source, alive)
+
+    async def objects(self) -> Listing[RayObject]:
+        return await raylets.read_objects(self._source)
+
+    async def runtime_envs(self) -> Listing[RayRuntimeEnv]:
+        return await runtime_envs.read(self._source)
+
+    async def node_setups(self) -> dict[str, RayNodeSetup]:
+        return await self._source.node_setups()
+
+    async def node_stats(self, node_id: str) -> RayNodeStats:
+        return await raylets.read_stats(self._source, node_id)
+
+    async def usage(self) -> RayUsage:
+        return await usage.read(self._source)

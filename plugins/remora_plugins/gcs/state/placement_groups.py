@@ -1,0 +1,47 @@
+"""The GCS's table of placement groups."""
+
+from typing import Any
+
+from remora.api import RayBundle, RayPlacementGroup
+from remora.api.provisional import RayGroupDetails, paced
+from remora_plugins.gcs.state.source import Source
+from remora_plugins.gcs.wire import Release, enum_name, mapping, optional, optional_id, proto, texts
+
+
+async def read(source: Source) -> list[RayGroupDetails]:
+    reply = await source.call("GetAllPlacementGroup", proto="placement_groups", listing=True)
+    release = await source.release()
+    groups = [_details(row, release) async for row in paced(reply.groups)]
+    return sorted(groups, key=lambda details: details.group.id)
+
+
+def _details(row: Any, release: Release) -> RayGroupDetails:
+    if release < (2, 36) and row.state:
+        row.state += 1
+    if release < (2, 57):
+        del row.topology_strategy[:], row.topology_assignments[:]
+    messages = proto("placement_groups").messages
+    levels = map(messages["TopologyLevel"].FromString, row.topology_strategy)
+    return RayGroupDetails(
+        group=_group(row),
+        strategy=enum_name(row, "strategy"),
+        bundle_selectors=[mapping(bundle.label_selector) for bundle in row.bundles],
+        stats=optional(row, "stats"),
+        topology_strategy={level.label: enum_name(level, "strategy") for level in levels},
+        topology_assignments=texts(map(messages["Pair"].FromString, row.topology_assignments)),
+    )
+
+
+def _group(row: Any) -> RayPlacementGroup:
+    return RayPlacementGroup(
+        id=row.id.hex(),
+        name=row.name,
+        namespace=row.namespace,
+        state=enum_name(row, "state"),
+        creator_job_id=row.creator_job_id.hex(),
+        detached=row.detached,
+        bundles=[
+            RayBundle(resources=mapping(bundle.resources), node_id=optional_id(bundle.node_id))
+            for bundle in row.bundles
+        ],
+    )
