@@ -133,9 +133,15 @@ class Logs(Protocol):
 
     @provisional
     def read_file(
-        self, path: Path, *, lines: int | None = None, follow: bool = False
+        self,
+        path: Path,
+        *,
+        start: int = 0,
+        end: int | None = None,
+        lines: int | None = None,
+        follow: bool = False,
     ) -> AsyncGenerator[LogChunk]:
-        """Read any file; with `follow`, for ever."""
+        """Read any file between two offsets; with `follow` and no `end`, for ever."""
 
     @provisional
     def as_text(self, chunks: AsyncGenerator[LogChunk]) -> AsyncGenerator[bytes]:

@@ -10,7 +10,9 @@ CHUNK_BYTES = 64 * 1024
 
 
 class LogFile:
-    def __init__(self, path: Path, *, create: bool = False) -> None:
+    def __init__(self, path: Path, *, create: bool = False, end: int | None = None) -> None:
+        """What lies past `end` is treated as not there."""
+        self._end = end
         # Not blocking, in case the path leads to a pipe that nobody writes to.
         flags = os.O_RDONLY | os.O_NONBLOCK | (os.O_CREAT if create else 0)
         self._file = os.open(path, flags, 0o600)
@@ -19,7 +21,8 @@ class LogFile:
         os.close(self._file)
 
     def size(self) -> int:
-        return os.fstat(self._file).st_size
+        size = os.fstat(self._file).st_size
+        return size if self._end is None else min(size, self._end)
 
     def first_offset(self) -> int:
         """Where the kept part begins: the cap leaves a hole before it."""

@@ -39,12 +39,18 @@ class LogReader:
                 yield chunk
 
     async def read_file(
-        self, path: Path, *, lines: int | None = None, follow: bool = False
+        self,
+        path: Path,
+        *,
+        start: int = 0,
+        end: int | None = None,
+        lines: int | None = None,
+        follow: bool = False,
     ) -> AsyncGenerator[LogChunk]:
-        changed = asyncio.Event()
+        changed, follow = asyncio.Event(), follow and end is None
         watching = self._agent.watch(path, changed) if follow else contextlib.nullcontext()
-        with contextlib.closing(LogFile(path)) as file, watching:
-            async for chunk in _read(file, 0, lines, changed, lambda: not follow):
+        with contextlib.closing(LogFile(path, end=end)) as file, watching:
+            async for chunk in _read(file, start, lines, changed, lambda: not follow):
                 yield chunk
 
     async def as_text(self, chunks: AsyncGenerator[LogChunk]) -> AsyncGenerator[bytes]:

@@ -1,33 +1,40 @@
-"""Ray's state API, as far as `ray list`, `ray get` and `ray logs` need it."""
+"""Ray's state API: what `ray list`, `ray get`, `ray summary` and `ray logs` ask for."""
 
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
 
 from aiohttp import web
 
-from remora.api import Agent, NotSupported, Route, hookimpl
-from remora_plugins.state import dashboard_key, log_routes, ray_routes
+from remora.api import Agent, JobEvent, NotSupported, Route, hookimpl
+from remora.api.provisional import RayEvents
+from remora_plugins.state import dashboard_key, events, log_routes, ray_routes, summary_routes
 from remora_plugins.state.envelope import failure
+from remora_plugins.state.job_events import JobEventWriter
 
 REMORA_API = 1
 
 
 async def other_state(agent: Agent, request: web.Request) -> web.Response:
-    """The rest of Ray's state API, which is not served: a 501 that says so."""
-    return failure(
-        NotSupported(
-            f"Remora does not serve {request.rel_url.raw_path[:100]}. It lists jobs, nodes, actors "
-            "and placement groups, and reads logs; the rest needs the dashboard of ray[default]."
-        )
-    )
+    """Any other route of Ray's state API: a 501 that says so."""
+    return failure(NotSupported(f"Remora does not serve {request.rel_url.raw_path[:100]}."))
 
 
 @hookimpl
 def routes() -> Iterable[Route]:
-    return [*ray_routes.table, *log_routes.table, Route("GET", "/api/v0/{other:.*}", other_state)]
+    tables = (ray_routes.table, summary_routes.table, log_routes.table, events.table)
+    other = Route("GET", "/api/v0/{other:.*}", other_state)
+    return [*(route for table in tables for route in table), other]
 
 
 @hookimpl
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
+    service: RayEvents = events.ClusterEvents(agent)
+    agent.provide(RayEvents, service)
+    agent.provide(JobEventWriter, JobEventWriter(agent))
     agent.supervise(partial(dashboard_key.keep_published, agent))
     yield
+
+
+@hookimpl
+async def job_changed(agent: Agent, event: JobEvent) -> None:
+    await agent.require(JobEventWriter).write(event)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fnmatch
 import re
+from urllib.parse import quote
 
 from aiohttp import web
 
@@ -24,6 +25,7 @@ from remora_plugins.state.envelope import enveloped
 from remora_plugins.state.home import ray_version
 from remora_plugins.state.log_directory import by_category
 from remora_plugins.state.log_sources import (
+    Excerpt,
     LogQuery,
     NodeQuery,
     Peer,
@@ -59,7 +61,7 @@ async def list_logs(agent: Agent, request: web.Request) -> object:
 @table.get("/api/v0/logs/file", query=LogQuery)
 @time_limit(None)
 async def read_log(agent: Agent, request: web.Request) -> web.StreamResponse:
-    """The last lines of the log of a job, an actor or a worker, or of a named file."""
+    """The last lines of the log of a job, a task, an actor or a worker, or of a named file."""
     return await _send_log(agent, request, follow=False)
 
 
@@ -87,10 +89,16 @@ async def _send_log(agent: Agent, request: web.Request, *, follow: bool) -> web.
     logs, lines = agent.require(Logs), None if query.lines < 0 else query.lines
     if isinstance(source, Job):
         chunks = logs.read_job(source, lines=lines, follow=follow)
+    elif isinstance(source, Excerpt):
+        path, start, end = source.path, source.start, source.end
+        chunks = logs.read_file(path, start=start, end=end, lines=lines, follow=follow)
     else:
         chunks = logs.read_file(source, lines=lines, follow=follow)
     mark = b"1" if await _wants_marked_chunks(agent, request) else b""
     response = web.StreamResponse(headers=_TEXT_HEADERS)
+    if query.download_filename:
+        name = quote(query.download_filename[:255], safe="", errors="replace")
+        response.headers["Content-Disposition"] = f"attachment; filename*=UTF-8''{name}"
     await response.prepare(request)
     async with contextlib.aclosing(logs.as_text(chunks)) as pieces:
         async for piece in pieces:

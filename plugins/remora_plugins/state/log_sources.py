@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from remora.api import Agent, BadRequest, Cluster, Job, Jobs, NotFound, NotSupported, RayNode
-from remora.api.provisional import is_loopback
+from remora.api import Agent, BadRequest, Cluster, Job, Jobs, NotFound, RayNode
+from remora.api.provisional import Filter, is_loopback
 from remora_plugins.state.home import require_home
 from remora_plugins.state.log_directory import LogDirectory
 
@@ -26,10 +26,12 @@ class LogQuery(NodeQuery, frozen=True):
     submission_id: str | None = None
     actor_id: str | None = None
     task_id: str | None = None
+    attempt_number: Annotated[int, msgspec.Meta(ge=0)] = 0
     pid: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None
     suffix: Literal["out", "err"] = "out"
     lines: Annotated[int, msgspec.Meta(ge=-1, le=2**62)] = 1000
     filter_ansi_code: bool = False
+    download_filename: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,19 +39,30 @@ class Peer:
     agent_id: str
 
 
+@dataclass(frozen=True)
+class Excerpt:
+    """The part of a worker's log that one task wrote. A task that still runs has no end."""
+
+    path: Path
+    start: int
+    end: int | None
+
+
 def job_log_name(submission_id: str) -> str:
     return f"job-driver-{submission_id}.log"
 
 
-async def find_log(agent: Agent, query: LogQuery) -> Job | Path | Peer:
+async def find_log(agent: Agent, query: LogQuery) -> Job | Path | Excerpt | Peer:
     if query.task_id:
-        raise NotSupported("Remora keeps no records of tasks; ask for the worker's or actor's log.")
+        return await _of_task(agent, query.task_id, query.attempt_number, query.suffix)
     if query.actor_id:
         return await _of_actor(agent, query.actor_id, query.suffix)
     if query.submission_id:
         return await _of_job(agent, query.submission_id)
     if not (query.pid or query.filename):
-        raise BadRequest("The query needs a filename, a submission_id, an actor_id or a pid.")
+        raise BadRequest(
+            "The query needs a filename, a submission_id, an actor_id, a task_id or a pid."
+        )
     place = await find_directory(agent, query)
     if isinstance(place, Peer):
         return place
@@ -93,16 +106,40 @@ async def _find_node(agent: Agent, query: NodeQuery) -> RayNode:
 
 
 async def _of_actor(agent: Agent, id: str, suffix: str) -> Path | Peer:
-    actors = await require_home(agent).actors()
-    actor = next((actor for actor in actors if actor.id == id.lower()), None)
-    if actor is None:
+    found = (await require_home(agent).state.actors(Filter("actor_id", id))).rows
+    if not found:
         raise NotFound(f"Ray has no actor {id[:100]!r}.")
-    if not (actor.node_id and actor.worker_id):
+    actor, workers = found[0].actor, found[0].earlier_workers
+    if actor.node_id and actor.worker_id:
+        workers = [(actor.node_id, actor.worker_id)]
+    if not workers:
         raise NotFound(f"The actor {actor.id} is {actor.state} and has no worker, so no log.")
-    place = await find_directory(agent, NodeQuery(node_id=actor.node_id))
+    node_id, worker_id = workers[-1]
+    place = await find_directory(agent, NodeQuery(node_id=node_id))
     if isinstance(place, Peer):
         return place
-    return await asyncio.to_thread(place.worker_file, suffix, worker_id=actor.worker_id)
+    return await asyncio.to_thread(place.worker_file, suffix, worker_id=worker_id)
+
+
+async def _of_task(agent: Agent, id: str, attempt: int, suffix: str) -> Excerpt | Peer:
+    attempts = (await require_home(agent).state.tasks(Filter("task_id", id))).rows
+    task = next((task for task in attempts if task.attempt == attempt), None)
+    if task is None:
+        raise NotFound(f"Ray has no record of attempt {attempt} of the task {id}.")
+    log = task.details().log or {}
+    name = log.get(f"std{suffix}_file")
+    if task.actor_id and task.worker_id and not name:
+        raise NotFound(
+            f"Ray marks the output of an actor's tasks only with "
+            f"RAY_ENABLE_RECORD_ACTOR_TASK_LOGGING=1. Try `ray logs actor --id {task.actor_id}`."
+        )
+    if not (name and task.node_id):
+        raise NotFound(f"The task {id} is {task.state}, and Ray knows of no log of it.")
+    place = await find_directory(agent, NodeQuery(node_id=task.node_id))
+    if isinstance(place, Peer):
+        return place
+    path = await asyncio.to_thread(place.file, name)
+    return Excerpt(path, log.get(f"std{suffix}_start", 0), log.get(f"std{suffix}_end"))
 
 
 async def _of_job(agent: Agent, id: str) -> Job | Path | Peer:

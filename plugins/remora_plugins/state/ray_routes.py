@@ -1,61 +1,137 @@
 """`ray list`, and `ray get`, which is a list that is filtered by id."""
 
 import contextlib
+import math
+from functools import partial
+from operator import attrgetter
 
 from aiohttp import web
 
 from remora.api import Agent, Jobs, NotFound, Routes, Unavailable, from_browser, read_query
-from remora_plugins.state import rows
+from remora.api.provisional import Listing, RayEvents, RayRuntimeEnv
+from remora_plugins.state import columns, rows, sources
 from remora_plugins.state.envelope import enveloped
-from remora_plugins.state.home import require_home
-from remora_plugins.state.selection import ListQuery, Selection
+from remora_plugins.state.home import ray_version, require_home
+from remora_plugins.state.selection import ListQuery, Page
 
 table = Routes()
+
+_BY_ID = attrgetter("id")
+
+
+class TaskQuery(ListQuery, frozen=True):
+    exclude_driver: bool = True
 
 
 @table.get("/api/v0/jobs", query=ListQuery)
 @enveloped
 async def list_jobs(agent: Agent, request: web.Request) -> object:
     """Submissions and plain drivers, for `ray list jobs`."""
-    query = read_query(request, ListQuery)
-    selection = Selection(agent, query, rows.JOBS)
-    jobs, redact = agent.require(Jobs), from_browser(request)
-    for key, predicate, id in query.filters:
-        if (key, predicate) == ("submission_id", "="):
+    page = await _page(agent, request, columns.JOBS)
+    jobs, to_row = agent.require(Jobs), partial(rows.of_job, redact=from_browser(request))
+    for wanted in page.filters_on("submission_id"):
+        if wanted.equal:
             # An id that is spelled exactly needs no walk through the whole history.
             with contextlib.suppress(NotFound, Unavailable):
-                selection.add([rows.of_job(await jobs.details(id), redact=redact)])
-                return await selection.result()
-    missing: list[str] = []
-    async with contextlib.aclosing(jobs.all_details(missing)) as batches:
+                await page.add(Listing([await jobs.details(wanted.value)]), to_row)
+                return page.result()
+    async with contextlib.aclosing(jobs.all_details(page.missing)) as batches:
         async for batch in batches:
-            selection.add(rows.of_job(job, redact=redact) for job in batch)
-    return await selection.result(missing)
+            await page.add(Listing(batch), to_row)
+    return page.result()
 
 
 @table.get("/api/v0/nodes", query=ListQuery)
 @enveloped
 async def list_nodes(agent: Agent, request: web.Request) -> object:
     """Ray's nodes, for `ray list nodes`."""
-    selection = Selection(agent, read_query(request, ListQuery), rows.NODES)
-    selection.add(map(rows.of_node, await require_home(agent).nodes()))
-    return await selection.result()
+    page = await _page(agent, request, columns.NODES)
+    await page.add(Listing(await require_home(agent).nodes()), rows.of_node)
+    return page.result()
 
 
 @table.get("/api/v0/actors", query=ListQuery)
 @enveloped
 async def list_actors(agent: Agent, request: web.Request) -> object:
     """Ray's actors, for `ray list actors`."""
-    selection = Selection(agent, read_query(request, ListQuery), rows.ACTORS)
-    actors, redact = await require_home(agent).actors(), from_browser(request)
-    selection.add(rows.of_actor(actor, redact=redact) for actor in actors)
-    return await selection.result()
+    page = await _page(agent, request, columns.ACTORS)
+    to_row = partial(rows.of_actor, redact=from_browser(request))
+    await page.add(await sources.actors(agent, page), to_row)
+    return page.result()
 
 
 @table.get("/api/v0/placement_groups", query=ListQuery)
 @enveloped
 async def list_placement_groups(agent: Agent, request: web.Request) -> object:
     """Ray's placement groups, for `ray list placement-groups`."""
-    selection = Selection(agent, read_query(request, ListQuery), rows.PLACEMENT_GROUPS)
-    selection.add(map(rows.of_placement_group, await require_home(agent).placement_groups()))
-    return await selection.result()
+    page = await _page(agent, request, columns.PLACEMENT_GROUPS)
+    groups = await require_home(agent).state.placement_groups()
+    await page.add(Listing(groups), rows.of_placement_group)
+    return page.result()
+
+
+@table.get("/api/v0/tasks", query=TaskQuery)
+@enveloped
+async def list_tasks(agent: Agent, request: web.Request) -> object:
+    """The attempts of Ray's tasks, for `ray list tasks`."""
+    page = await _page(agent, request, columns.TASKS)
+    drivers = not read_query(request, TaskQuery).exclude_driver
+    tasks = await sources.tasks(agent, page, drivers=drivers)
+    details = partial(rows.of_task_details, redact=from_browser(request))
+    await page.add(tasks, rows.of_task, attrgetter("id", "attempt"), details)
+    return page.result()
+
+
+@table.get("/api/v0/workers", query=ListQuery)
+@enveloped
+async def list_workers(agent: Agent, request: web.Request) -> object:
+    """Ray's workers and drivers, for `ray list workers`."""
+    page = await _page(agent, request, columns.WORKERS)
+    # So that the dead, of which there may be many, do not crowd out the living.
+    alive = True if any(not each.accepts(False) for each in page.filters_on("is_alive")) else None
+    await page.add(await require_home(agent).state.workers(alive=alive), rows.of_worker, _BY_ID)
+    return page.result()
+
+
+@table.get("/api/v0/objects", query=ListQuery)
+@enveloped
+async def list_objects(agent: Agent, request: web.Request) -> object:
+    """The references to objects that Ray's workers hold, for `ray list objects`."""
+    page = await _page(agent, request, columns.OBJECTS)
+    await page.add(await sources.objects(agent, page), rows.of_object, _BY_ID)
+    return page.result()
+
+
+@table.get("/api/v0/runtime_envs", query=ListQuery)
+@enveloped
+async def list_runtime_envs(agent: Agent, request: web.Request) -> object:
+    """The environments that Ray has set up for tasks and actors, for `ray list runtime-envs`."""
+    page = await _page(agent, request, columns.RUNTIME_ENVS)
+    to_row = partial(rows.of_runtime_env, redact=from_browser(request))
+    await page.add(await require_home(agent).state.runtime_envs(), to_row, _slowest_first)
+    return page.result()
+
+
+@table.get("/api/v0/cluster_events", query=ListQuery)
+@enveloped
+async def list_cluster_events(agent: Agent, request: web.Request) -> object:
+    """The events of all nodes, oldest first, for `ray list cluster-events`."""
+    page = await _page(agent, request, columns.CLUSTER_EVENTS)
+    await page.add(await agent.require(RayEvents).recent(), rows.of_event)
+    return page.result()
+
+
+@table.get("/api/v0/runtime_env_redaction")
+async def redaction(agent: Agent, request: web.Request) -> object:
+    """Tells Ray's UI that browsers are shown no secrets."""
+    return {"result": True, "msg": "", "data": {"redactionEnabled": True}}
+
+
+async def _page(agent: Agent, request: web.Request, of: columns.Columns) -> Page:
+    query = read_query(request, ListQuery)
+    return Page(query, of, await ray_version(agent) if of.added_in else None)
+
+
+def _slowest_first(environment: RayRuntimeEnv) -> float:
+    took = environment.creation_milliseconds
+    return -math.inf if took is None else -took

@@ -1,21 +1,20 @@
 """Filtering and limiting rows as they pass by, so that only those of the answer are kept."""
 
-from collections.abc import Iterable
-from typing import Annotated, Literal
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from remora.api import Agent, BadRequest
-from remora.api.provisional import suggestion
-from remora_plugins.state.home import ray_version
-from remora_plugins.state.rows import Columns, Row
+from remora.api import BadRequest
+from remora.api.provisional import Filter, Listing, paced, suggestion
+from remora_plugins.state.columns import Columns
+from remora_plugins.state.home import Version
+from remora_plugins.state.rows import Row
 
-_BOOLEANS = {"1": "true", "0": "false"}
+T = TypeVar("T")
 
 
-class ListQuery(msgspec.Struct, frozen=True):
-    limit: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 100
-    detail: bool = False
+class FilterQuery(msgspec.Struct, frozen=True):
     filter_keys: tuple[str, ...] = ()
     filter_predicates: tuple[Literal["=", "!="], ...] = ()
     filter_values: tuple[str, ...] = ()
@@ -24,52 +23,82 @@ class ListQuery(msgspec.Struct, frozen=True):
         if not len(self.filter_keys) == len(self.filter_predicates) == len(self.filter_values):
             raise ValueError("each filter needs a key, a predicate and a value")
 
-    @property
-    def filters(self) -> list[tuple[str, str, str]]:
-        keys = (key.lower() for key in self.filter_keys)
-        return list(zip(keys, self.filter_predicates, self.filter_values, strict=True))
+
+class ListQuery(FilterQuery, frozen=True):
+    limit: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 100
+    detail: bool = False
 
 
 class Selection:
-    def __init__(self, agent: Agent, query: ListQuery, columns: Columns) -> None:
-        self._agent = agent
-        self._query = query
-        self._filters = query.filters
-        self._columns = columns
-        self._rows: list[Row] = []
-        self._seen = self._matched = 0
-        for key, _, _ in self._filters:
-            if key not in columns.filterable:
-                hint = suggestion(key, columns.filterable)
-                raise BadRequest(f"There is no filter on the column {key[:80]!r}{hint}")
+    """Applies a query's filters, and counts what Ray's client needs for its notices."""
 
-    def add(self, rows: Iterable[Row]) -> None:
-        for row in rows:
-            self._seen += 1
-            if all(_equals(row[key], value) == (how == "=") for key, how, value in self._filters):
-                self._matched += 1
-                if len(self._rows) < self._query.limit:
-                    self._rows.append(row)
+    def __init__(self, query: FilterQuery, columns: Columns) -> None:
+        self.columns = columns
+        self.warnings: list[str] = []
+        self.missing: list[str] = []
+        parts = zip(query.filter_keys, query.filter_predicates, query.filter_values, strict=True)
+        self._filters = [Filter(key.lower(), value, how == "=") for key, how, value in parts]
+        self._seen = self._matched = self._unseen = 0
+        for each in self._filters:
+            if each.column not in columns.filterable:
+                hint = suggestion(each.column, columns.filterable)
+                raise BadRequest(f"There is no filter on the column {each.column[:80]!r}{hint}")
 
-    async def result(self, missing: Iterable[str] = ()) -> dict[str, object]:
-        added_in = self._columns.added_in
-        version = await ray_version(self._agent) if added_in else None
-        too_new = {column for column, since in added_in.items() if version and version < since}
+    def filters_on(self, *columns: str) -> list[Filter]:
+        return [each for each in self._filters if each.column in columns]
 
-        def shown(column: str) -> bool:
-            return column not in too_new and (self._query.detail or column in self._columns.brief)
+    async def matches(self, listing: Listing[T], to_row: Callable[[T], Row]) -> list[T]:
+        found = listing.rows
+        if self._filters:
+            found = [item async for item in paced(found) if self._accepts(to_row(item))]
+        self._seen += len(listing.rows) + listing.filtered
+        self._matched += len(found)
+        self._unseen += listing.truncated + listing.dropped
+        self.missing += listing.missing
+        return found
 
+    def reply(self, result: object) -> dict[str, object]:
         return {
-            "total": self._seen,
+            "total": self._seen + self._unseen,
             "num_after_truncation": self._seen,
             "num_filtered": self._matched,
-            "result": [{key: row[key] for key in filter(shown, row)} for row in self._rows],
-            "partial_failure_warning": " ".join(missing),
-            "warnings": None,
+            "result": result,
+            "partial_failure_warning": " ".join(self.missing),
+            "warnings": self.warnings or None,
         }
 
+    def _accepts(self, row: Row) -> bool:
+        return all(each.accepts(row[each.column]) for each in self._filters)
 
-def _equals(cell: object, text: str) -> bool:
-    if isinstance(cell, bool):
-        text = _BOOLEANS.get(text, text)
-    return cell is not None and str(cell).lower() == text.lower()
+
+class Page(Selection):
+    """Keeps the first rows that match, in the columns that a client of `version` knows."""
+
+    def __init__(self, query: ListQuery, columns: Columns, version: Version | None) -> None:
+        super().__init__(query, columns)
+        self._query = query
+        self._too_new = {c for c, since in columns.added_in.items() if version and version < since}
+        self._rows: list[msgspec.Raw] = []
+
+    async def add(
+        self,
+        listing: Listing[T],
+        to_row: Callable[[T], Row],
+        order: Callable[[T], Any] | None = None,
+        details: Callable[[T], Row] | None = None,
+    ) -> None:
+        """`details` gives the columns that are costly, and that no filter looks at."""
+        found = await self.matches(listing, to_row)
+        room = self._query.limit - len(self._rows)
+        async for item in paced((sorted(found, key=order) if order else found)[:room]):
+            row = to_row(item) | (details(item) if details and self._query.detail else {})
+            shown = {column: row[column] for column in self._shown(row)}
+            # Encoded one by one, since a whole page of dicts is large, and slow to encode at once.
+            self._rows.append(msgspec.Raw(msgspec.json.encode(shown)))
+
+    def result(self) -> dict[str, object]:
+        return self.reply(self._rows)
+
+    def _shown(self, row: Row) -> Iterable[str]:
+        wanted = row if self._query.detail else self.columns.brief
+        return (column for column in wanted if column not in self._too_new)

@@ -28,9 +28,7 @@ async def read_details(source: Source, filters: Sequence[Filter]) -> Listing[Ray
 
 
 async def _ask(source: Source, ids: dict[str, bytes]) -> Any:
-    return await source.call(
-        "GetAllActorInfo", proto="actors", listing=True, show_dead_jobs=True, filters=ids or None
-    )
+    return await source.call("GetAllActorInfo", proto="actors", listing=True, filters=ids or None)
 
 
 def _actor(row: Any) -> RayActor:
