@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Union, cast, get_args, get_origi
 import msgspec
 
 from remora.model.errors import BadRequest, TooLarge
+from remora.model.marks import Provisional
 from remora.model.validation import convert
 
 if TYPE_CHECKING:
@@ -47,6 +48,10 @@ class Route:
     query: Any = None
     body: Any = None
     reply: Any = None
+    replaceable: Provisional[bool] = False
+    """Gives way to another plugin's route with this method and path, which may be the older."""
+    mirrors: Provisional[bool] = False
+    """For a page with relative URLs: what a browser may call also answers below this path."""
 
 
 class Routes:

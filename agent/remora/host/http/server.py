@@ -1,7 +1,6 @@
 """The HTTP server: every request passes the gate, and every error leaves as one sentence."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
@@ -11,8 +10,7 @@ from remora.api.provisional import Denied
 from remora.host.http.auth import READING_METHODS, Gate
 from remora.host.http.connections import Connections
 from remora.host.http.listener import Listener
-
-Answer = Callable[[web.Request], Awaitable[web.StreamResponse]]
+from remora.host.http.routing import Answer, routing_table
 
 ERROR_HEADER = "X-Remora-Error"
 _FINISH_CHANGES_SECONDS = 3
@@ -26,7 +24,7 @@ class Server:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._changes: set[asyncio.Task[web.StreamResponse]] = set()
-        self._handlers: dict[tuple[str, str], tuple[bool, Answer]] = {}
+        self._routes: list[tuple[Route, Answer]] = []
         self._app = web.Application(middlewares=[self._dispatch])
         self._runner = web.AppRunner(
             self._app,
@@ -55,14 +53,11 @@ class Server:
             change.add_done_callback(self._changes.discard)
             return await asyncio.shield(change)
 
-        self._app.router.add_route(route.method, route.path, handle)
-        self._handlers[route.method.upper(), route.path] = route.public, handle
+        self._routes.append((route, handle))
 
     async def start(self, listener: Listener) -> None:
-        # Load balancers probe the health routes with HEAD.
-        for (method, path), (public, handle) in self._handlers.items():
-            if public and method == "GET" and ("HEAD", path) not in self._handlers:
-                self._app.router.add_route("HEAD", path, handle)
+        for (method, path), handle in routing_table(self._routes).items():
+            self._app.router.add_route(method, path, handle)
         await self._runner.setup()
         assert self._runner.server
         self._connections = Connections(listener, self._runner.server)

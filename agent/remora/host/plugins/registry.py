@@ -26,6 +26,7 @@ class Registry:
         self._origins: dict[int, tuple[str, str]] = {}
         for entry in find_plugins(config.agent.extra_plugins):
             self._add(entry)
+        self._drop_replaced_routes()
         config.reject_unknown(self.plugins)
         for name in set(config.agent.required_plugins) - self.plugins.keys():
             raise ConfigError(
@@ -110,7 +111,16 @@ class Registry:
         for hook in contracts.EXCLUSIVE:
             for item in plugin.declared.get(hook, ()):
                 identity = contracts.identity(hook, item)
+                if isinstance(item, Route) and item.replaceable:
+                    continue
                 if holder := self._taken.get(identity) or claims.get(identity):
                     raise PluginError(f"{identity} is taken by {holder}")
                 claims[identity] = f"the plugin {plugin.name!r}"
         self._taken |= claims
+
+    def _drop_replaced_routes(self) -> None:
+        for plugin in self.plugins.values():
+            routes = plugin.declared.get("routes", [])
+            for route in [route for route in routes if route.replaceable]:
+                if contracts.identity("routes", route) in self._taken:
+                    routes.remove(route)
