@@ -37,7 +37,8 @@ async def test_only_health_and_the_page_are_open(agent):
             if await status(agent, {}, method.upper(), path) != 401:
                 open_routes.add(template)
 
-    page = {path for path in open_routes if path in ("/", "/favicon.ico") or "/static/" in path}
+    page = {"/", "/favicon.ico", "/static/{name}", "/dashboard"}
+    page |= {"/dashboard/", "/dashboard/favicon.ico", "/dashboard/static/{name}"}
     assert open_routes - page - {"/api/authenticate"} == {*HEALTH, "/api/authentication_mode"}
     for path in HEALTH:
         assert "success" in (await agent.request("GET", path, headers={})).text

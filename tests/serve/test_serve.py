@@ -6,8 +6,10 @@ import zipfile
 import aiohttp
 import pytest
 import yaml
+from playwright.async_api import expect
 
 from remora.testing import AgentProcess, eventually
+from support.browser import open_tab
 from support.processes import free_port
 from support.ray import Ray, run_in
 from support.reservations import bridge_of, in_driver
@@ -46,6 +48,20 @@ async def serve(ray, agent, *arguments):
     done = await run_in(ray.environment, "serve", *arguments, "--address", agent.url)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+async def look_at_the_ui(agent):
+    async with open_tab() as page:
+        if agent.auth:
+            await page.request.post(f"{agent.url}/dashboard/api/authenticate", headers=agent.auth)
+        root = page.locator("#root")
+        await page.goto(f"{agent.url}/dashboard/#/serve")
+        await expect(root).to_contain_text("RUNNING")
+        await page.goto(f"{agent.url}/dashboard/#/serve/applications/hello")
+        await page.get_by_role("button", name="View").first.click()
+        await expect(page.get_by_role("dialog")).to_contain_text("GREETING: <redacted>")
+        await page.goto(f"{agent.url}/dashboard/#/serve/system/controller")
+        await expect(root).to_contain_text("Deploying")
 
 
 async def test_deploy_status_config_and_shutdown(ray, start_agent, tmp_path, monkeypatch):
@@ -110,6 +126,8 @@ async def test_deploy_status_config_and_shutdown(ray, start_agent, tmp_path, mon
     assert [d["running_replicas"] for d in application["deployments"]] == [1]
     deployment = await old_deployment()
     assert (deployment["httpRoute"], len(deployment["actors"])) == ("/", 1)
+
+    await look_at_the_ui(agent)
 
     # Someone else ends the controller that the bridge has been talking to.
     assert (await agent.request("PUT", PATH, json=config)).status == 200

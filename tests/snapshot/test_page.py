@@ -1,51 +1,22 @@
 """The page, in a real browser."""
 
-import shutil
 import zipfile
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
+from support.browser import open_tab, sign_in
 from support.plugins import write_plugins
 from support.processes import until_exists
-from support.ray import require_isolation
 from support.wheels import PROJECT, project_wheel
 
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-first-run",
-]
 MARKUP = '<img src=x onerror="document.title=1">'
-
-expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
 async def page():
-    """A tab that fails the test on a script error, a blocked resource or a foreign request."""
-    require_isolation()
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not on PATH"
-    faults = []
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page = await browser.new_page()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
+    async with open_tab() as page:
         yield page
-        await browser.close()
-    assert faults == []
-
-
-async def sign_in(page, token):
-    await page.get_by_label("token").fill(token)
-    await page.get_by_role("button", name="Open").click()
 
 
 async def test_it_asks_for_the_token_once_and_keeps_a_cookie_that_only_reads(agent, page):
@@ -141,6 +112,8 @@ async def test_only_the_pages_own_files_are_public(agent):
 
 
 def test_the_wheel_has_the_pages_files(tmp_path_factory):
-    files = (PROJECT / "plugins/remora_plugins/page/static").iterdir()
+    plugins = PROJECT / "plugins"
+    files = {str(file.relative_to(plugins)) for file in plugins.glob("remora_plugins/*/static/*")}
+    assert "remora_plugins/page/static/app.js" in files
     with zipfile.ZipFile(project_wheel(tmp_path_factory)) as wheel:
-        assert {f"remora_plugins/page/static/{file.name}" for file in files} < set(wheel.namelist())
+        assert files < set(wheel.namelist())

@@ -1,5 +1,6 @@
 // Signing in, and keeping the page up to date with the snapshot.
 
+import { linkToDashboard, returnToDashboard } from "./dashboard.js";
 import { showDetails } from "./details.js";
 import { byId, counted, element, fill, pause } from "./dom.js";
 import { jobsOf, showJobs } from "./jobs.js";
@@ -16,6 +17,7 @@ function show() {
   const jobs = jobsOf(snapshot);
   const chosen = new URLSearchParams(location.hash.slice(1)).get("job");
   byId("summary").textContent = summary(snapshot);
+  linkToDashboard(snapshot, chosen);
   showNodes(snapshot.nodes ?? []);
   showJobs(jobs, chosen, snapshot);
   showDetails(chosen, jobs.find((job) => job.id === chosen));
@@ -81,6 +83,7 @@ async function refresh() {
   } else if (reply.status !== 304) {
     return notify(await reply.text());
   }
+  returnToDashboard();
   document.querySelector("main").hidden = false;
   notify(...problems(snapshot));
 }
