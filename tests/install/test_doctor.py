@@ -18,7 +18,7 @@ from support.processes import free_port
 from support.ray import TOKEN, ray_bin
 from support.redis import Redis
 
-CHECKS = ["config", "port", "state", "token", "store", "ray"]
+CHECKS = ["config", "port", "state", "token", "store", "ray", "metrics"]
 
 
 @pytest_asyncio.fixture
@@ -213,6 +213,8 @@ def test_redis_is_asked_and_not_written_to(node):
 def test_the_interpreter_and_the_token_are_held_against_a_real_cluster(node, minimal_ray):
     node.token = TOKEN
     joined = ["--gcs-address", minimal_ray.address, "--node-name", "head", "--ray-python"]
+    assert_finds(node, *joined, minimal_ray.python, metrics="without --dashboard-agent-grpc-port")
+    node.config = "[ray_metrics]\nenabled = false"
     assert_finds(node, *joined, minimal_ray.python)
     assert_finds(node, *joined, ray_bin("old-minimal") / "python", ray="2.9.3, the cluster 2.61.0")
 

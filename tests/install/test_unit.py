@@ -86,7 +86,7 @@ def test_the_config_file_sets_nothing_and_its_examples_are_valid(tmp_path):
     text = (PROJECT / "systemd/agent.toml").read_text()
     assert tomllib.loads(text) == {"jobs": {}}
 
-    (tmp_path / "agent.toml").write_text(re.sub(r"^# (?=\w+ = )", "", text, flags=re.MULTILINE))
+    (tmp_path / "agent.toml").write_text(re.sub(r"^# (?=\w+ = |\[)", "", text, flags=re.MULTILINE))
     config = Config(tmp_path / "agent.toml", {}, {})
     assert config.agent.node_name == "worker-1"
     assert Registry(config, []).plugins["jobs"].state == "running"

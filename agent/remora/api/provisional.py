@@ -5,8 +5,17 @@ from remora.api.child_process import child_process
 from remora.api.cluster import JobRecord
 from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
 from remora.api.job_routes import moved_away, on_owner, websocket
+from remora.api.nvidia import nvidia_number, nvidia_smi
 from remora.api.protos import Proto, load_proto
 from remora.api.ray import auth_variables, find_raylet, home_cluster
+from remora.api.ray_metrics import (
+    Exposition,
+    MetricsSetup,
+    RayMetrics,
+    has_full_ray,
+    head_address,
+    metrics_setup,
+)
 from remora.api.ray_state import RayEvents, RayState
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
@@ -43,11 +52,13 @@ __all__ = [
     "Denied",
     "DrainState",
     "Exhausted",
+    "Exposition",
     "Filter",
     "Implementation",
     "JobRecord",
     "LatestRecords",
     "Listing",
+    "MetricsSetup",
     "Packages",
     "Placement",
     "Proto",
@@ -57,6 +68,7 @@ __all__ = [
     "RayEvents",
     "RayGroupDetails",
     "RayLiveWorker",
+    "RayMetrics",
     "RayNodeSetup",
     "RayNodeStats",
     "RayNodeUsage",
@@ -76,13 +88,18 @@ __all__ = [
     "exhaustion",
     "find_raylet",
     "first_of",
+    "has_full_ray",
+    "head_address",
     "home_cluster",
     "is_loopback",
     "join_address",
     "listed_gpus",
     "load_proto",
+    "metrics_setup",
     "mount_id",
     "moved_away",
+    "nvidia_number",
+    "nvidia_smi",
     "on_owner",
     "paced",
     "read_tail",

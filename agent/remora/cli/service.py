@@ -1,6 +1,7 @@
 """`remora service`: the agent under systemd."""
 
 import os
+import re
 import shutil
 
 import click
@@ -28,6 +29,12 @@ def _program(context: click.Context, option: click.Parameter, value: str | None)
     raise click.BadParameter(f"{value!r} is not an executable.")
 
 
+def _unit(context: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"[\w:.@\\-]+\.(service|target)", value, re.ASCII):
+        raise click.BadParameter("it must be a unit's name, such as ray.service.")
+    return value
+
+
 @click.group()
 def service() -> None:
     """Run the agent under systemd."""
@@ -39,12 +46,21 @@ def service() -> None:
 @click.option("--gcs-address", metavar="ADDR", callback=_address, help="HOST:PORT, or redis://.")
 @click.option("--listen", metavar="HOST:PORT", callback=_address, help="Where to serve.")
 @click.option("--ray-python", metavar="PATH", callback=_program, help="The jobs' `python`.")
+@click.option(
+    "--ray-metrics-port",
+    metavar="PORT",
+    type=click.IntRange(1, 65535),
+    help="Ray's --dashboard-agent-grpc-port.",
+)
+@click.option("--ray-unit", metavar="UNIT", callback=_unit, help="Ray's unit, to start before it.")
 @click.option("--no-auth", is_flag=True, help="Ask for no token: any caller gets a shell.")
 @click.option("--no-start", is_flag=True, help="Only write the files, as when building an image.")
 @click.option("--dry-run", is_flag=True, help="Print the unit, and change nothing.")
 def install(
     per_user: bool,
     run_as: str | None,
+    ray_metrics_port: int | None,
+    ray_unit: str | None,
     no_auth: bool,
     no_start: bool,
     dry_run: bool,
@@ -62,7 +78,9 @@ def install(
     if per_user and run_as:
         raise click.UsageError("--run-as is for the system's service; with --user it runs as you.")
     layout = Layout(per_user)
-    settings: dict[str, str | bool] = {key: value for key, value in flags.items() if value}
+    settings: dict[str, str | int] = {key: value for key, value in flags.items() if value}
+    if ray_metrics_port:
+        settings["ray_metrics.port"] = ray_metrics_port
     if no_auth:
         settings["auth"] = False
 
@@ -74,13 +92,15 @@ def install(
             click.echo(f"Would set {', '.join(settings)} in {layout.config}.", err=True)
         if run_as:
             click.echo(f"Would set User={run_as} in {layout.user_drop_in}.", err=True)
+        if ray_unit:
+            click.echo(f"Would set Before={ray_unit} in {layout.order_drop_in}.", err=True)
         return
 
     if not (no_start or shutil.which("systemctl")):
         raise RemoraError("systemctl was not found; without systemd, run `remora agent` itself.")
     installer = Installer(layout, click.echo)
     try:
-        installer.write_files(settings, run_as)
+        installer.write_files(settings, run_as, ray_unit)
     except OSError as error:
         raise RemoraError(f"cannot install the service: {error}.") from None
     if no_start:

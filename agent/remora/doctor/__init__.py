@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from remora.api import ConfigError
 from remora.doctor.finding import Finding, problem, skipped
+from remora.doctor.metrics import check_metrics
 from remora.doctor.port import check_port
 from remora.doctor.ray import check_ray_python
 from remora.doctor.running import find_running_agent
@@ -18,7 +19,7 @@ from remora.host.http.routes import own_routes
 from remora.host.plugins.registry import Registry
 from remora.host.storage.state_dir import state_dir_path
 
-_NEED_THE_CONFIG = ("port", "state", "token", "store", "ray")
+_NEED_THE_CONFIG = ("port", "state", "token", "store", "ray", "metrics")
 
 
 async def run_checks(load_config: Callable[[], Config]) -> dict[str, Finding]:
@@ -40,4 +41,5 @@ async def run_checks(load_config: Callable[[], Config]) -> dict[str, Finding]:
         "token": check_token(settings, running),
         "store": store,
         "ray": check_ray_python(settings, cluster),
+        "metrics": check_metrics(registry, cluster),
     }

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import msgspec
 
 from remora import api
+from remora.api.provisional import MetricsSetup, metrics_setup
 from remora.doctor.finding import Finding, ok, problem, skipped
 from remora.host.config import Config
 from remora.host.errors import StartupError
@@ -22,6 +23,7 @@ _ANSWER_SECONDS = api.Duration(5)
 class ClusterFacts:
     ray_version: str
     local_node: api.RayNode | None
+    metrics: MetricsSetup | None
 
 
 async def check_store(config: Config) -> tuple[Finding, ClusterFacts | None]:
@@ -75,4 +77,6 @@ async def _read_cluster(host: Host) -> ClusterFacts | None:
     clusters = next(iter(host.views.values())).find(api.RayClusters)
     if not (clusters and clusters.home):
         return None
-    return ClusterFacts((await clusters.home.identity()).version, await clusters.home.local_node())
+    identity, node = await clusters.home.identity(), await clusters.home.local_node()
+    metrics = await metrics_setup(clusters.home, node) if node and node.alive else None
+    return ClusterFacts(identity.version, node, metrics)

@@ -22,6 +22,7 @@ _USUAL_PROVIDERS: dict[object, str] = {
     provisional.Packages: "runtime_env",
     api.RayClusters: "gcs",
     provisional.RayEvents: "state",
+    provisional.RayMetrics: "ray_metrics",
     provisional.Reservations: "resources",
 }
 

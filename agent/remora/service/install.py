@@ -19,7 +19,9 @@ class Installer:
         self._layout = layout
         self._echo = echo
 
-    def write_files(self, settings: Mapping[str, str | bool], run_as: str | None) -> None:
+    def write_files(
+        self, settings: Mapping[str, str | int], run_as: str | None, ray_unit: str | None
+    ) -> None:
         """All checks run before the first file is written."""
         layout, settings = self._layout, dict(settings)
         if layout.per_user:
@@ -39,6 +41,8 @@ class Installer:
             self._write_token(token)
         if run_as:
             self._write(layout.user_drop_in, unit.user_drop_in(run_as), secret=False)
+        if ray_unit:
+            self._write(layout.order_drop_in, unit.order_drop_in(ray_unit), secret=False)
         text = unit.render(layout, own_program())
         # A copy in /etc would hide the units that later releases of the package bring.
         if not has_content(PACKAGED_UNIT, text.encode()):
@@ -69,7 +73,8 @@ class Installer:
         if accounts.create_account():
             self._echo(f"Created the user {ACCOUNT}.")
         # After an earlier `--run-as` or `systemctl edit`, the operator has chosen the user.
-        user = run_as or (None if self._layout.user_drop_in.parent.exists() else ACCOUNT)
+        drop_ins = {*self._layout.user_drop_in.parent.glob("*")} - {self._layout.order_drop_in}
+        user = run_as or (None if drop_ins else ACCOUNT)
         program = own_program()
         if user and accounts.output_as(user, [*program, "--version"]) is None:
             raise RemoraError(

@@ -26,6 +26,7 @@ class Layout:
         self.token = self.directory / "token"
         self.unit = root / "systemd" / ("user" if per_user else "system") / "remora.service"
         self.user_drop_in = self.unit.with_name("remora.service.d") / "user.conf"
+        self.order_drop_in = self.user_drop_in.with_name("before-ray.conf")
         self.scope = ["--user"] if per_user else []
         """The flag that systemd's tools need."""
 

@@ -32,6 +32,11 @@ def user_drop_in(user: str) -> str:
     return f"# Written by `remora service install --run-as`.\n[Service]\nUser={user}\n"
 
 
+def order_drop_in(ray_unit: str) -> str:
+    """Not a line of the unit: where an operator starts us after Ray, that would be a cycle."""
+    return f"# Written by `remora service install --ray-unit`.\n[Unit]\nBefore={ray_unit}\n"
+
+
 def _is_system_only(paragraph: str) -> bool:
     return any(name in _SYSTEM_ONLY for name, _ in _SETTING.findall(paragraph))
 

@@ -9,7 +9,7 @@ import prometheus_client
 from prometheus_client import Metric as Family
 
 from remora.api import Agent, Metric, RemoraError
-from remora.api.provisional import Implementation
+from remora.api.provisional import Exposition, Implementation
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -46,7 +46,7 @@ async def scrape_plugins(agent: Agent) -> bytes:
     return b"".join([*texts, _text(outcomes, set())])
 
 
-async def _collect(hook: Implementation) -> Iterable[Metric | Family] | None:
+async def _collect(hook: Implementation) -> Iterable[Metric | Family | Exposition] | None:
     try:
         return await asyncio.wait_for(hook(), _TIMEOUT_SECONDS) or ()
     except TimeoutError:
@@ -56,9 +56,13 @@ async def _collect(hook: Implementation) -> Iterable[Metric | Family] | None:
     return None
 
 
-def _text(answer: Iterable[Metric | Family], taken: set[str]) -> bytes:
-    families = _grouped(answer)
-    names: set[str] = set()
+def _text(answer: Iterable[Metric | Family | Exposition], taken: set[str]) -> bytes:
+    items = list(answer)
+    written = [item for item in items if isinstance(item, Exposition)]
+    families = _grouped(item for item in items if not isinstance(item, Exposition))
+    names = {name for exposition in written for name in exposition.names}
+    for name in names & taken:
+        raise ValueError(f"the name {name!r} is taken")
     for family in families:
         own = {family.name, *(sample.name for sample in family.samples)}
         for name in own & (taken | names):
@@ -67,7 +71,7 @@ def _text(answer: Iterable[Metric | Family], taken: set[str]) -> bytes:
         names |= own
     text = prometheus_client.generate_latest(_Families(families))
     taken |= names
-    return text
+    return b"".join([text, *(exposition.text for exposition in written)])
 
 
 def _grouped(answer: Iterable[Metric | Family]) -> list[Family]:

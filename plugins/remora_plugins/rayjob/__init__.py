@@ -72,6 +72,13 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
     yield
 
 
+@hookimpl
+async def recover(agent: Agent) -> None:
+    from remora_plugins.rayjob.head import resume_metrics
+
+    resume_metrics(agent)
+
+
 # Last, because what is reserved narrows what the job's `env_vars` say.
 @hookimpl(trylast=True)
 async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:

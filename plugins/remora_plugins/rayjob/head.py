@@ -18,7 +18,15 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
-from remora.api.provisional import GPU_VARIABLE, Placement, listed_gpus, read_tail, remove_tree
+from remora.api.provisional import (
+    GPU_VARIABLE,
+    Placement,
+    RayMetrics,
+    head_address,
+    listed_gpus,
+    read_tail,
+    remove_tree,
+)
 from remora_plugins.rayjob import start_params
 from remora_plugins.rayjob.records import PrivateCluster
 from remora_plugins.rayjob.settings import RayJobSettings
@@ -61,10 +69,10 @@ class Head:
         """Take the next step, and return the GCS address once the job can be submitted."""
         if self._agent.trees.find(self._hold.owner) is None:
             self._make_directory()
-            own = (*_OWN_FLAGS, f"--temp-dir={self._directory}")
+            own = (*_OWN_FLAGS, f"--temp-dir={self._directory}", *await self._metrics_flags())
             await self._start(self._hold, "start", *start_params.arguments(params), *own)
         self._check_tree(self._hold, "The Ray cluster did not start")
-        address = _address_in(self._directory)
+        address = head_address(self._directory)
         node = await self._node(address) if address else None
         if address is None or node is None or not node.alive:
             return None
@@ -83,7 +91,7 @@ class Head:
         """Raise `HeadFailure` if a cluster that was ready has died."""
         self._check_tree(self._hold, "The Ray cluster died")
         # `ray start --block` stays when one of its processes ends on SIGTERM.
-        address = _address_in(self._directory)
+        address = head_address(self._directory)
         node = await self._node(address) if address else None
         if node and not node.alive:
             raise HeadFailure("The Ray cluster died: its GCS reports the node as dead.")
@@ -107,6 +115,12 @@ class Head:
             raise HeadFailure(f"{self._directory} cannot be made: {error.strerror}.") from None
         if self._directory.lstat().st_uid != os.geteuid():
             raise HeadFailure(f"{self._directory} belongs to another user.")
+
+    async def _metrics_flags(self) -> list[str]:
+        """The listener comes first, because Ray gives up on one that is late."""
+        metrics = self._agent.find(RayMetrics)
+        port = await metrics.listen(self._directory) if metrics else None
+        return [f"--dashboard-agent-grpc-port={port}"] if port else []
 
     async def _reserve(self, address: str, node: RayNode, amounts: Mapping[str, float]) -> bool:
         for name, amount in amounts.items():
@@ -159,18 +173,19 @@ class Head:
         return next((n for n in nodes if Path(n.session_dir).parent == self._directory), None)
 
 
+def resume_metrics(agent: Agent) -> None:
+    if metrics := agent.find(RayMetrics):
+        for hold in agent.holds.held(plugin=agent.plugin):
+            if hold.kind == "head":
+                metrics.resume(Path(hold.key))
+
+
 async def give_back(agent: Agent, hold: Hold) -> None:
     await agent.trees.remove(hold.owner)
     if hold.kind == "head":
         directory = Path(hold.key)
-        if (address := _address_in(directory)) and (clusters := agent.find(RayClusters)):
+        if metrics := agent.find(RayMetrics):
+            metrics.forget(directory)
+        if (address := head_address(directory)) and (clusters := agent.find(RayClusters)):
             await clusters.disconnect(address)
         await remove_tree(agent, directory)
-
-
-def _address_in(directory: Path) -> str | None:
-    """`ray start` writes this file last, once the head is up."""
-    try:
-        return (directory / "ray_current_cluster").read_text().strip() or None
-    except OSError:
-        return None
