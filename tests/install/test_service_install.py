@@ -101,6 +101,21 @@ def test_installing_again_keeps_the_operators_config(home, encoding):
 
 
 @pytest.mark.parametrize(
+    "text", [None, "[jobs]\nmax_running = 2", "[ray_metrics]\nport = 1\n[logs]"]
+)
+def test_the_agent_is_set_to_listen_for_metrics_before_ray_starts(home, text):
+    if text:
+        home.write(home.config, text.encode())
+    home.install("--ray-metrics-port", "8266", "--ray-unit", "ray-head.service")
+
+    before = tomllib.loads(text or "[jobs]")
+    assert home.settings() == before | {"ray_metrics": {"port": 8266}}
+    [drop_in] = home.unit.with_name("remora.service.d").iterdir()
+    assert drop_in.read_text().endswith("[Unit]\nBefore=ray-head.service\n")
+    assert "such as ray.service" in home.install("--ray-unit", "ray\nUser=root").stderr
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [('listen = """\n127.0.0.1:1"""\n', "edit that file by hand"), ("listen =", "not valid TOML")],
 )

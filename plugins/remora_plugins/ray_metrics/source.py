@@ -29,6 +29,7 @@ class Source(ABC):
         self._listeners: dict[int, Listener] = {}
         self._ray_exports = False
         """Whether Ray's own agent has the port. This outlasts the node, which may come back."""
+        self._sees_raylets = False
         self._reported: set[str] = set()
         self._lock = asyncio.Lock()
         self._following = agent.spawn(self._follow())
@@ -83,7 +84,9 @@ class Source(ABC):
             return self._node
         identity, setup = await cluster.identity(), await metrics_setup(cluster, record)
         if setup.raylet_pid:
-            self._ray_exports = setup.full
+            self._sees_raylets, self._ray_exports = True, setup.full
+        elif self._sees_raylets:
+            return None  # It has ended, and the GCS has yet to notice.
         return await asyncio.to_thread(LocalNode, self._agent, cluster, identity, record, setup)
 
     async def _adjust_listeners(self) -> None:
