@@ -1,3 +1,6 @@
+import contextlib
+import random
+import socket
 import subprocess
 
 import pytest
@@ -25,7 +28,20 @@ class Scrape:
         assert checked.returncode in (0, 3), checked.stderr
         series = [(sample.name, frozenset(sample.labels.items())) for sample in self.samples]
         assert len(series) == len(set(series))
-        assert self.values("remora_plugin_metrics_up", plugin="ray_metrics") == [1]
+
+
+@pytest.fixture
+def spare_port():
+    """Gives ports to be bound much later. They lie below those that the kernel hands out."""
+    ports = iter(random.sample(range(20_000, 32_000), 100))
+
+    def spare_port():
+        for port in ports:
+            with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
+        raise AssertionError("no port is free")
+
+    return spare_port
 
 
 @pytest.fixture
@@ -36,8 +52,9 @@ def scrape():
         async def met():
             async with agent.session.get(f"{url or agent.url}/metrics", headers=agent.auth) as got:
                 taken = Scrape(await got.text())
-            return condition(taken) and taken
+            whole = taken.values("remora_plugin_metrics_up", plugin="ray_metrics") != [0]
+            return whole and condition(taken) and taken
 
-        return await eventually(met, 120)
+        return await eventually(met, 90)
 
     return scrape

@@ -12,7 +12,6 @@ from grpclib.exceptions import GRPCError
 from remora.testing import eventually
 from remora_plugins.ray_metrics.opencensus import REPORT
 from remora_plugins.ray_metrics.otlp import EXPORT
-from support.processes import free_port
 
 
 def attributes(labels):
@@ -58,9 +57,9 @@ async def push(agent, *metrics, token=None):
 
 
 @pytest.fixture
-def listening(start_agent):
+def listening(start_agent, spare_port):
     async def start(settings="export_interval = 600", port=None):
-        port = port or free_port()
+        port = port or spare_port()
         agent = await start_agent(config=f"[ray_metrics]\nport = {port}\n{settings}")
         agent.metrics_port = port
         return agent

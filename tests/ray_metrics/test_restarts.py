@@ -10,7 +10,6 @@ import psutil
 import yaml
 
 from remora.testing import eventually
-from support.processes import free_port
 from support.ray import Ray, ray_bin, require_isolation
 from support.tls import Authority
 
@@ -31,7 +30,9 @@ def flowing(taken):
     return all(map(taken.values, pushed)) and taken.values("ray_tasks", Source="owner")
 
 
-async def test_the_port_is_learned_from_a_running_ray_that_has_tls(start_agent, scrape, tmp_path):
+async def test_the_port_is_learned_from_a_running_ray_that_has_tls(
+    start_agent, scrape, spare_port, tmp_path
+):
     files = Authority(tmp_path / "tls")
     tls = {"SERVER_CERT": files.cert, "SERVER_KEY": files.key, "CA_CERT": files.ca}
     env = {f"RAY_TLS_{name}": str(path) for name, path in tls.items()} | {"RAY_USE_TLS": "1"}
@@ -40,7 +41,7 @@ async def test_the_port_is_learned_from_a_running_ray_that_has_tls(start_agent, 
     with Ray(env=FAST | env) as ray:
         path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         agent = await ray.start_agent(start_agent, config=SETTINGS, env=path)
-        await asyncio.to_thread(ray.start_head, f"--dashboard-agent-grpc-port={free_port()}")
+        await asyncio.to_thread(ray.start_head, f"--dashboard-agent-grpc-port={spare_port()}")
         job = await agent.submit(WORKLOAD)
         await scrape(agent, flowing)
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping
 import psutil
 
 from remora.api import Metric
-from remora.api.provisional import encodable
 
 # Each metric, the figure that it shows and its unit. Ray has renamed some, so both names are here.
 _METRICS = (
@@ -62,8 +61,8 @@ class Components:
                 if process.pid in gpu_memory:
                     figures["gpu"] = gpu_memory[process.pid]
                 # Workers are grouped by their titles, which name the task or the actor.
-                if title := name or "".join(process.cmdline()[:1]):
-                    total = totals[encodable(title), str(process.pid) if name else ""]
+                if title := name or _title(process):
+                    total = totals[title, str(process.pid) if name else ""]
                     total |= {key: total.get(key, 0) + value for key, value in figures.items()}
         self._cpu_seconds, self._measured = cpu_seconds, now
         return [
@@ -92,6 +91,10 @@ class Components:
             with contextlib.suppress(psutil.Error):
                 found[pid] = psutil.Process(pid)
         return ((None, process) for process in found.values())
+
+
+def _title(process: psutil.Process) -> str:
+    return "".join(process.cmdline()[:1]).encode(errors="replace").decode()
 
 
 def _figures(process: psutil.Process) -> dict[str, float]:

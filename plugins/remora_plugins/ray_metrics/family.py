@@ -2,11 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 
-from remora_plugins.ray_metrics.points import Buckets, Description
+from remora.api import Metric
+from remora.api.provisional import Exposition
+from remora_plugins.ray_metrics.points import Buckets, Description, label
 
 
 @dataclass(slots=True)
@@ -45,6 +47,23 @@ class Family:
             else:
                 lines.append(f"{name}{{{labels}}} {value}\n")
         return "".join(lines)
+
+
+def gauges_exposition(gauges: Iterable[Metric]) -> Exposition:
+    """Several of Ray's gauges end in `_total`, which a hook's own `Metric` may not."""
+    lines: dict[str, list[str]] = {}
+    for gauge in gauges:
+        name = gauge.name
+        if name not in lines:
+            lines[name] = [f"# HELP {name} {gauge.help}\n# TYPE {name} gauge\n"]
+        lines[name].append(f"{name}{{{_labels_as_text(*gauge.labels.items())}}} {gauge.value}\n")
+    return Exposition(lines.keys(), "".join(chain(*lines.values())).encode())
+
+
+@functools.lru_cache(1024)
+def _labels_as_text(*labels: tuple[str, str]) -> str:
+    texts = (label(key.encode(), value.encode())[1] for key, value in labels)
+    return ",".join(sorted(filter(None, texts)))
 
 
 def size_of(value: float | Buckets) -> int:

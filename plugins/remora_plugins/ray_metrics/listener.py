@@ -8,7 +8,7 @@ import resource
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -20,8 +20,10 @@ from grpclib.server import Server, Stream
 
 from remora.api import ConfigError
 from remora_plugins.ray_metrics import opencensus, otlp
+from remora_plugins.ray_metrics.points import Point
 from remora_plugins.ray_metrics.registry import Registry
 
+_Empty = opencensus.REPORT.reply
 _LARGEST_PUSH_BYTES = 32 * 2**20
 _STALLED_SECONDS = 30
 _TOKEN_REMEMBERED_SECONDS = 60
@@ -42,15 +44,13 @@ class Listener(Server):
         super().__init__([self])
 
     def __mapping__(self) -> dict[str, Handler]:
-        calls = [
-            (otlp.EXPORT, partial(self._receive, self._check_token, otlp)),
-            (opencensus.REPORT, partial(self._receive, self._check_old_ray, opencensus)),
-            (opencensus.HEALTH_CHECK, self._answer_health_check),
-        ]
-        return {
-            method.path: Handler(handle, Cardinality.UNARY_UNARY, method.request, method.reply)
-            for method, handle in calls
+        calls: dict[str, Callable[[Stream[Any, Any]], Awaitable[None]]] = {
+            otlp.EXPORT.path: partial(self._receive, self._check_token, otlp.points),
+            opencensus.REPORT.path: partial(self._receive, self._check_old_ray, opencensus.points),
+            opencensus.HEALTH_CHECK.path: self._answer_health_check,
         }
+        unary = Cardinality.UNARY_UNARY
+        return {path: Handler(handle, unary, bytes, _Empty) for path, handle in calls.items()}
 
     async def listen(self, port: int) -> int:
         tls = _tls()
@@ -68,18 +68,20 @@ class Listener(Server):
 
     async def _answer_health_check(self, stream: Stream[Any, Any]) -> None:
         """It needs no token: it tells nothing, and may come before we know if Ray has one."""
-        await stream.send_message(opencensus.HEALTH_CHECK.reply())
+        await stream.send_message(_Empty())
 
     async def _receive(
-        self, check: Callable[[Stream[Any, Any]], None], protocol: Any, stream: Stream[Any, Any]
+        self,
+        check: Callable[[Stream[Any, Any]], None],
+        points: Callable[[bytes], Iterable[Point]],
+        stream: Stream[Any, Any],
     ) -> None:
         check(stream)
         try:
-            points = protocol.points(await self._read(stream))
+            await self._registry.record(points(await self._read(stream)))
         except DecodeError:
             raise GRPCError(Status.INVALID_ARGUMENT, "The message is malformed.") from None
-        await self._registry.record(points)
-        await stream.send_message(opencensus.REPORT.reply())
+        await stream.send_message(_Empty())
 
     async def _read(self, stream: Stream[Any, Any]) -> bytes:
         """grpclib's own `recv_message` takes a message of any size."""

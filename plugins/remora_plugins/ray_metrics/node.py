@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from pathlib import Path
 
 from remora.api import Agent, Metric, RayCluster, RayIdentity, RayNode, RemoraError
 from remora.api.provisional import MetricsSetup
@@ -12,6 +13,7 @@ from remora_plugins.ray_metrics.host import Host
 
 # Rates are averages since the last scrape, and mean little over less than this.
 _FRESH_SECONDS = 1.0
+_RAYLET_START_SECONDS = 45
 _STALE_SECONDS = 30.0
 _SLOW_SOURCE_WAIT_SECONDS = 0.5
 
@@ -53,6 +55,15 @@ class LocalNode:
     @property
     def has_ended(self) -> bool:
         return self._components.raylet_has_ended()
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its raylet is in sight, and no other that may be the agent's own is starting."""
+        try:
+            changed = Path(self.record.session_dir, "sockets").stat().st_mtime
+        except OSError:
+            changed = 0
+        return bool(self.setup.raylet_pid) and time.time() > changed + _RAYLET_START_SECONDS
 
     async def measure(self) -> list[Metric]:
         async with self._lock:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -46,13 +48,15 @@ class Exporter:
         for source in self._sources.values():
             source.close()
 
-    async def collect(self) -> list[Metric | Exposition]:
+    async def collect(self) -> Iterable[Metric | Exposition]:
         if self._registry is None:
             return []
+        from remora_plugins.ray_metrics.family import gauges_exposition
+
         groups = await asyncio.gather(*(source.measure() for source in self._sources.values()))
-        measured = [metric for group in groups for metric in group]
-        pushed = await self._registry.exposition(without={metric.name for metric in measured})
-        return [*measured, pushed, *self._registry.own_metrics()]
+        measured = gauges_exposition(chain(*groups))
+        pushed = await self._registry.exposition(without=measured.names)
+        return chain([measured, pushed], self._registry.own_metrics())
 
     def _source(self, temp_dir: Path | None) -> Source:
         from remora_plugins.ray_metrics.registry import Registry

@@ -70,7 +70,7 @@ class Source(ABC):
         if self._node and self._node.has_ended:
             self._node = None
         # Watching the raylet's process spares the GCS, where finding a node lists them all.
-        if not (self._node and self._node.setup.raylet_pid):
+        if not (self._node and self._node.is_settled):
             with contextlib.suppress(Unavailable):
                 self._node = await self._find_node()
         async with self._lock:
@@ -93,7 +93,7 @@ class Source(ABC):
         setup = self._node.setup if self._node else None
         # A raylet that is out of sight may be of either kind, which trying the port tells.
         unseen = setup is not None and setup.raylet_pid is None
-        wanted = {self._early_port, setup and setup.port}
+        wanted = {self._early_port or (setup and setup.port)}
         if self._ray_exports:
             wanted = {setup and setup.port} if unseen else set()
         for port in self._listeners.keys() - wanted:
@@ -133,7 +133,7 @@ class HomeSource(Source):
 
     async def _locate(self) -> tuple[RayCluster, RayNode] | None:
         home = home_cluster(self._agent)
-        node = await home.local_node(fresh=self._node is None) if home else None
+        node = await home.local_node(fresh=self._sees_raylets or not self._node) if home else None
         return (home, node) if home and node else None
 
     def _token(self) -> str | None:
