@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -105,8 +106,10 @@ class Source(ABC):
             except OSError as error:
                 if unseen:
                     self._ray_exports = True
-                elif setup:
-                    self._report_once(f"Ray's metrics cannot be received: {error.strerror}")
+                elif setup and self._is_news(cause := os.strerror(error.errno or 0).lower()):
+                    self._agent.log.warning(
+                        "Cannot listen for Ray's metrics on %d: %s.", port, cause
+                    )
 
     async def _listen(self, port: int) -> int:
         from remora_plugins.ray_metrics.listener import Listener
@@ -123,9 +126,13 @@ class Source(ABC):
             self._report_once(problem)
 
     def _report_once(self, problem: str) -> None:
-        if problem not in self._reported:
-            self._reported.add(problem)
+        if self._is_news(problem):
             self._agent.report(problem)
+
+    def _is_news(self, problem: str) -> bool:
+        known = problem in self._reported
+        self._reported.add(problem)
+        return not known
 
 
 class HomeSource(Source):
