@@ -1,5 +1,6 @@
 """Whether this node's Ray pushes its metrics where the agent will listen."""
 
+from remora.api import AgentSettings
 from remora.doctor.finding import Finding, ok, skipped, warning
 from remora.doctor.store import ClusterFacts
 from remora.host.plugins.registry import Registry
@@ -8,10 +9,14 @@ _FLAG = "--dashboard-agent-grpc-port"
 _EXAMPLE_PORT = 8266
 
 
-def check_metrics(registry: Registry, cluster: ClusterFacts | None) -> Finding:
+def check_metrics(
+    settings: AgentSettings, registry: Registry, cluster: ClusterFacts | None
+) -> Finding:
     plugin = registry.plugins.get("ray_metrics")
     if plugin is None or plugin.state != "running":
         return skipped("The plugin ray_metrics is off.")
+    if not settings.gcs_address or "://" in settings.gcs_address:
+        return ok("The agent is not on a GCS, so it has no Ray node to check.")
     if cluster is None or (setup := cluster.metrics) is None:
         return skipped("It needs a live Ray node on this machine.")
     if setup.full:
