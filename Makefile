@@ -31,7 +31,7 @@ soak:
 	test $(RELEASED) = 0 || tests/install-released
 	PYTHONPATH=tests tests/isolated $(BIN)/python -m soak --released $(RELEASED) $(ARGS)
 
-bench: rays
+bench: rays wheelhouse
 	tests/isolated $(BIN)/python -m benchmarks $(ARGS)
 
 test-systemd: dist wheelhouse

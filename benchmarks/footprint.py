@@ -63,6 +63,8 @@ async def _idle(ray, agents, seconds):
     for store, family, cpu in zip(agents, families, cpus, strict=True):
         alone = _rss(family[:1])
         yield Row(f"idle agent RSS ({store})", "B", ray=ray_rss, remora=alone, target=times_less(2))
+        if store == "embedded":
+            yield Row("idle agent RSS with no Ray", "B", remora=alone, target=at_most(50 * 2**20))
         yield Row(
             f"idle agent and its spawner, RSS ({store})", "B", ray=ray_rss, remora=_rss(family)
         )

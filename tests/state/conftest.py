@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -72,6 +73,27 @@ def open_shop():
     def run(ray):
         env = ray_variables(ray.environment, RAY_ADDRESS=ray.address)
         subprocess.run([ray.python, "-c", WORKLOAD], env=env, check=True, timeout=200)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def run_workload():
+    """Keeps `workload.py` running on a cluster, from when all of its work is in place."""
+
+    @contextlib.contextmanager
+    def run(ray):
+        with subprocess.Popen(
+            [ray.python, Path(__file__).with_name("workload.py")],
+            env=ray_variables(ray.environment, RAY_ADDRESS=ray.address, **ray.env),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as driver:
+            try:
+                assert b"open\n" in iter(driver.stdout.readline, b"")
+                yield
+            finally:
+                driver.kill()
 
     return run
 

@@ -8,8 +8,6 @@ import asyncio
 import contextlib
 import json
 import re
-import subprocess
-from pathlib import Path
 from types import SimpleNamespace
 
 import aiohttp
@@ -17,10 +15,9 @@ import pytest
 
 from remora.testing import eventually
 from support.processes import free_port
-from support.ray import TOKEN, Ray, ray_variables
+from support.ray import TOKEN, Ray
 
 SETTINGS = {"RAY_record_ref_creation_sites": "1", "RAY_record_task_actor_creation_sites": "1"}
-FINISHED = "filter_keys=state&filter_predicates==&filter_values=finished"
 LISTS = ("tasks", "actors", "placement_groups", "objects", "runtime_envs", "workers")
 SUMMARIES = (
     "tasks/summarize",
@@ -33,6 +30,7 @@ QUERIES = (
     *(f"{resource}?detail=1" for resource in LISTS),
     *SUMMARIES,
     "tasks?exclude_driver=False",
+    "tasks?filter_keys=state&filter_predicates==&filter_values=FAILED",
     "tasks?filter_keys=type&filter_predicates=!=&filter_values=normal_task",
     "tasks?filter_keys=attempt_number&filter_predicates==&filter_values=1",
     "tasks/summarize?filter_keys=func_or_class_name&filter_predicates==&filter_values=leaf",
@@ -52,31 +50,17 @@ INCIDENTAL = re.compile(r"(_id|^id|^key|pid|time|_ms|_ns|_us|_start|_end|_file|_
 RACING = ("profiling_data", "highest_retry_delay_ms")
 
 
-@contextlib.contextmanager
-def with_workload(environment, *flags):
-    with Ray(environment, env=dict(SETTINGS)) as ray:
-        ray.start_head(*flags)
-        with subprocess.Popen(
-            [ray.python, Path(__file__).with_name("workload.py")],
-            env=ray_variables(environment, RAY_ADDRESS=ray.address, **SETTINGS),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        ) as driver:
-            try:
-                assert b"open\n" in iter(driver.stdout.readline, b"")
-                yield ray
-            finally:
-                driver.kill()
-
-
 @pytest.fixture(scope="module", params=["", "old-"], ids=["2.61", "2.9"])
-def rays(request):
+def rays(request, run_workload):
     port = free_port()
     with (
-        with_workload(f"{request.param}full", f"--dashboard-port={port}") as full,
-        with_workload(f"{request.param}minimal") as minimal,
+        Ray(f"{request.param}full", env=dict(SETTINGS)) as full,
+        Ray(f"{request.param}minimal", env=dict(SETTINGS)) as minimal,
     ):
-        yield SimpleNamespace(full=full, minimal=minimal, dashboard=f"http://127.0.0.1:{port}")
+        full.start_head(f"--dashboard-port={port}")
+        minimal.start_head()
+        with run_workload(full), run_workload(minimal):
+            yield SimpleNamespace(full=full, minimal=minimal, dashboard=f"http://127.0.0.1:{port}")
 
 
 async def ask(url, query):
@@ -113,10 +97,8 @@ def exactly(value, key=None):
         return in_order(map(exactly, value))
     if key == "serialized_runtime_env":
         return json.loads(value)
-    if key == "creation_time_ms" and isinstance(value, str):
-        return float(value)
-    if key and key.startswith("num_restarts"):
-        return int(value)
+    if key and re.match("creation_time_ms|ref_cnt|num_restarts", key):  # Ray quotes these numbers.
+        return value and float(value)
     if value == 2**64 - 1:  # How Ray shows the -1 in a driver's launch times.
         return -1.0
     return float(value) if type(value) is int else value

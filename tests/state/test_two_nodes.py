@@ -87,13 +87,6 @@ async def test_ray_list_jobs_shows_submissions_and_drivers(ray, head, ray_cli):
     assert (job["status"], job["metadata"]) == ("SUCCEEDED", {"team": "a"})
 
 
-async def test_the_client_shows_why_other_resources_are_refused(ray, head, ray_cli):
-    done = await ray_cli("minimal", ray).run("list", "tasks")
-
-    assert done.returncode
-    assert "Remora does not serve /api/v0/tasks" in done.stderr
-
-
 async def test_a_browser_sees_no_values_of_env_vars(head):
     await head.submit("true", submission_id="secret", runtime_env={"env_vars": {"KEY": "hush"}})
 

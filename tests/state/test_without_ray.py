@@ -38,7 +38,10 @@ async def test_what_cannot_be_answered_is_refused_in_the_envelope_that_the_clien
         ("jobs?filter_keys=status&filter_predicates=<&filter_values=x", 400, "filter_predicates"),
         ("jobs?filter_keys=status", 400, "each filter needs"),
         ("nodes", 501, "no Ray cluster"),
-        ("tasks/summarize", 501, "does not serve /api/v0/tasks/summarize"),
+        *((path, 501, "no Ray cluster") for path in ("tasks", "objects", "cluster_events")),
+        ("tasks/timeline", 501, "no Ray cluster"),
+        ("tasks/summarize?summary_by=colour", 400, "'summary_by'"),
+        ("delay/1", 501, "does not serve /api/v0/delay/1"),
         ("logs", 400, "node_id or a node_ip"),
     ]:
         reply = await agent.request("GET", f"/api/v0/{path}")

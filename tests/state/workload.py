@@ -10,7 +10,8 @@ from ray.util.placement_group import placement_group
 ray.init(namespace="shop", runtime_env={"env_vars": {"KEY": "hush"}}, log_to_driver=False)
 
 
-@ray.remote(num_cpus=0)
+# On the node that has a desk, if there is one.
+@ray.remote(num_cpus=0, resources={"desk": 0.1} if "desk" in ray.cluster_resources() else {})
 def leaf(number):
     print(f"leaf {number} aloud", flush=True)
     print(f"leaf {number} aside", file=sys.stderr, flush=True)

@@ -32,6 +32,8 @@ async def _ask(source: Source, ids: dict[str, bytes]) -> Any:
 
 
 def _actor(row: Any) -> RayActor:
+    # Until the actor has a worker, its address names the node that is being asked for one.
+    worker_id = optional_id(row.address.worker_id)
     return RayActor(
         id=row.id.hex(),
         job_id=row.job_id.hex(),
@@ -39,8 +41,8 @@ def _actor(row: Any) -> RayActor:
         name=row.name,
         namespace=row.namespace,
         state=enum_name(row, "state"),
-        node_id=optional_id(row.node_id) or optional_id(row.address.node_id),
-        worker_id=optional_id(row.address.worker_id),
+        node_id=optional_id(row.node_id) or (worker_id and optional_id(row.address.node_id)),
+        worker_id=worker_id,
         ip=row.address.ip,
         port=row.address.port,
         pid=row.pid,
