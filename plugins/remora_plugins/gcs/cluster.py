@@ -1,5 +1,6 @@
 """`RayCluster`: what one GCS knows."""
 
+import functools
 import socket
 import time
 from collections.abc import Callable, Mapping
@@ -46,7 +47,7 @@ class GcsCluster:
     def takes_token(self) -> bool:
         return self.connection.sends_token
 
-    @property
+    @functools.cached_property
     def state(self) -> RayState:
         # Imported here, so that an agent that nobody asks does not carry it.
         from remora_plugins.gcs.state import GcsState

@@ -20,9 +20,13 @@ def enveloped(handler: Handler) -> Handler:
             return failure(error)
         if isinstance(result, web.StreamResponse):
             return result
-        return {"result": True, "msg": "", "data": {"result": result}}
+        return success(result)
 
     return answer
+
+
+def success(result: object) -> dict[str, object]:
+    return {"result": True, "msg": "", "data": {"result": result}}
 
 
 def failure(error: RemoraError) -> web.Response:

@@ -1,4 +1,7 @@
-"""`ray list`, and `ray get`, which is a list that is filtered by id."""
+"""`ray list`, and `ray get`, which is a list that is filtered by id.
+
+The routes have no time limit, because they stream to a reader of any speed. Their sources have.
+"""
 
 import contextlib
 import math
@@ -7,7 +10,16 @@ from operator import attrgetter
 
 from aiohttp import web
 
-from remora.api import Agent, Jobs, NotFound, Routes, Unavailable, from_browser, read_query
+from remora.api import (
+    Agent,
+    Jobs,
+    NotFound,
+    Routes,
+    Unavailable,
+    from_browser,
+    read_query,
+    time_limit,
+)
 from remora.api.provisional import Listing, RayEvents, RayRuntimeEnv
 from remora_plugins.state import columns, rows, sources
 from remora_plugins.state.envelope import enveloped
@@ -24,6 +36,7 @@ class TaskQuery(ListQuery, frozen=True):
 
 
 @table.get("/api/v0/jobs", query=ListQuery)
+@time_limit(None)
 @enveloped
 async def list_jobs(agent: Agent, request: web.Request) -> object:
     """Submissions and plain drivers, for `ray list jobs`."""
@@ -34,43 +47,47 @@ async def list_jobs(agent: Agent, request: web.Request) -> object:
             # An id that is spelled exactly needs no walk through the whole history.
             with contextlib.suppress(NotFound, Unavailable):
                 await page.add(Listing([await jobs.details(wanted.value)]), to_row)
-                return page.result()
+                return await page.send(request)
     async with contextlib.aclosing(jobs.all_details(page.missing)) as batches:
         async for batch in batches:
             await page.add(Listing(batch), to_row)
-    return page.result()
+    return await page.send(request)
 
 
 @table.get("/api/v0/nodes", query=ListQuery)
+@time_limit(None)
 @enveloped
 async def list_nodes(agent: Agent, request: web.Request) -> object:
     """Ray's nodes, for `ray list nodes`."""
     page = await _page(agent, request, columns.NODES)
     await page.add(Listing(await require_home(agent).nodes()), rows.of_node)
-    return page.result()
+    return await page.send(request)
 
 
 @table.get("/api/v0/actors", query=ListQuery)
+@time_limit(None)
 @enveloped
 async def list_actors(agent: Agent, request: web.Request) -> object:
     """Ray's actors, for `ray list actors`."""
     page = await _page(agent, request, columns.ACTORS)
     to_row = partial(rows.of_actor, redact=from_browser(request))
     await page.add(await sources.actors(agent, page), to_row)
-    return page.result()
+    return await page.send(request)
 
 
 @table.get("/api/v0/placement_groups", query=ListQuery)
+@time_limit(None)
 @enveloped
 async def list_placement_groups(agent: Agent, request: web.Request) -> object:
     """Ray's placement groups, for `ray list placement-groups`."""
     page = await _page(agent, request, columns.PLACEMENT_GROUPS)
     groups = await require_home(agent).state.placement_groups()
     await page.add(Listing(groups), rows.of_placement_group)
-    return page.result()
+    return await page.send(request)
 
 
 @table.get("/api/v0/tasks", query=TaskQuery)
+@time_limit(None)
 @enveloped
 async def list_tasks(agent: Agent, request: web.Request) -> object:
     """The attempts of Ray's tasks, for `ray list tasks`."""
@@ -79,10 +96,11 @@ async def list_tasks(agent: Agent, request: web.Request) -> object:
     tasks = await sources.tasks(agent, page, drivers=drivers)
     details = partial(rows.of_task_details, redact=from_browser(request))
     await page.add(tasks, rows.of_task, attrgetter("id", "attempt"), details)
-    return page.result()
+    return await page.send(request)
 
 
 @table.get("/api/v0/workers", query=ListQuery)
+@time_limit(None)
 @enveloped
 async def list_workers(agent: Agent, request: web.Request) -> object:
     """Ray's workers and drivers, for `ray list workers`."""
@@ -90,35 +108,38 @@ async def list_workers(agent: Agent, request: web.Request) -> object:
     # So that the dead, of which there may be many, do not crowd out the living.
     alive = True if any(not each.accepts(False) for each in page.filters_on("is_alive")) else None
     await page.add(await require_home(agent).state.workers(alive=alive), rows.of_worker, _BY_ID)
-    return page.result()
+    return await page.send(request)
 
 
 @table.get("/api/v0/objects", query=ListQuery)
+@time_limit(None)
 @enveloped
 async def list_objects(agent: Agent, request: web.Request) -> object:
     """The references to objects that Ray's workers hold, for `ray list objects`."""
     page = await _page(agent, request, columns.OBJECTS)
     await page.add(await sources.objects(agent, page), rows.of_object, _BY_ID)
-    return page.result()
+    return await page.send(request)
 
 
 @table.get("/api/v0/runtime_envs", query=ListQuery)
+@time_limit(None)
 @enveloped
 async def list_runtime_envs(agent: Agent, request: web.Request) -> object:
     """The environments that Ray has set up for tasks and actors, for `ray list runtime-envs`."""
     page = await _page(agent, request, columns.RUNTIME_ENVS)
     to_row = partial(rows.of_runtime_env, redact=from_browser(request))
     await page.add(await require_home(agent).state.runtime_envs(), to_row, _slowest_first)
-    return page.result()
+    return await page.send(request)
 
 
 @table.get("/api/v0/cluster_events", query=ListQuery)
+@time_limit(None)
 @enveloped
 async def list_cluster_events(agent: Agent, request: web.Request) -> object:
     """The events of all nodes, oldest first, for `ray list cluster-events`."""
     page = await _page(agent, request, columns.CLUSTER_EVENTS)
     await page.add(await agent.require(RayEvents).recent(), rows.of_event)
-    return page.result()
+    return await page.send(request)
 
 
 @table.get("/api/v0/runtime_env_redaction")

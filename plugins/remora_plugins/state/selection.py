@@ -1,15 +1,19 @@
 """Filtering and limiting rows as they pass by, so that only those of the answer are kept."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
+from aiohttp import web
 
 from remora.api import BadRequest
 from remora.api.provisional import Filter, Listing, paced, suggestion
 from remora_plugins.state.columns import Columns
+from remora_plugins.state.envelope import success
 from remora_plugins.state.home import Version
 from remora_plugins.state.rows import Row
+from remora_plugins.state.streaming import ITEMS, send_json
 
 T = TypeVar("T")
 
@@ -78,7 +82,8 @@ class Page(Selection):
         super().__init__(query, columns)
         self._query = query
         self._too_new = {c for c, since in columns.added_in.items() if version and version < since}
-        self._rows: list[msgspec.Raw] = []
+        self._room = query.limit
+        self._parts: list[Iterable[Row]] = []
 
     async def add(
         self,
@@ -88,17 +93,16 @@ class Page(Selection):
         details: Callable[[T], Row] | None = None,
     ) -> None:
         """`details` gives the columns that are costly, and that no filter looks at."""
-        found = await self.matches(listing, to_row)
-        room = self._query.limit - len(self._rows)
-        async for item in paced((sorted(found, key=order) if order else found)[:room]):
+
+        def shown(item: T) -> Row:
             row = to_row(item) | (details(item) if details and self._query.detail else {})
-            shown = {column: row[column] for column in self._shown(row)}
-            # Encoded one by one, since a whole page of dicts is large, and slow to encode at once.
-            self._rows.append(msgspec.Raw(msgspec.json.encode(shown)))
+            wanted = row if self._query.detail else self.columns.brief
+            return {column: row[column] for column in wanted if column not in self._too_new}
 
-    def result(self) -> dict[str, object]:
-        return self.reply(self._rows)
+        found = await self.matches(listing, to_row)
+        if kept := (sorted(found, key=order) if order else found)[: self._room]:
+            self._room -= len(kept)
+            self._parts.append(map(shown, kept))
 
-    def _shown(self, row: Row) -> Iterable[str]:
-        wanted = row if self._query.detail else self.columns.brief
-        return (column for column in wanted if column not in self._too_new)
+    async def send(self, request: web.Request) -> web.StreamResponse:
+        return await send_json(request, success(self.reply(ITEMS)), itertools.chain(*self._parts))

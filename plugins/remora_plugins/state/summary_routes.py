@@ -9,15 +9,14 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Routes, read_query, time_limit
-from remora.api.provisional import Filter, paced
+from remora.api.provisional import Filter
 from remora_plugins.state import columns, rows, sources
 from remora_plugins.state.envelope import enveloped
 from remora_plugins.state.home import ray_version, require_home
 from remora_plugins.state.selection import FilterQuery, Selection
+from remora_plugins.state.streaming import ITEMS, send_json
 
 table = Routes()
-
-_PIECE_BYTES = 64 * 1024
 
 
 class TaskSummaryQuery(FilterQuery, frozen=True):
@@ -80,20 +79,10 @@ async def timeline(agent: Agent, request: web.Request) -> web.StreamResponse:
     query = read_query(request, TimelineQuery)
     filters = [Filter("job_id", query.job_id)] if query.job_id else []
     tasks = (await require_home(agent).state.tasks(*filters)).rows
-    response = web.StreamResponse(headers={"Content-Type": "application/json"})
-    if query.download:
-        name = time.strftime("timeline-%Y-%m-%d_%H-%M-%S.json")
-        response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
-    await response.prepare(request)
-    piece, separator = bytearray(b"["), b""
-    async for event in paced(trace_events(sorted(tasks, key=attrgetter("id")))):
-        piece += separator + msgspec.json.encode(event)
-        separator = b","
-        if len(piece) > _PIECE_BYTES:
-            await response.write(bytes(piece))
-            piece.clear()
-    await response.write_eof(bytes(piece + b"]"))
-    return response
+    name = time.strftime("timeline-%Y-%m-%d_%H-%M-%S.json")
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'} if query.download else None
+    events = trace_events(sorted(tasks, key=attrgetter("id")))
+    return await send_json(request, ITEMS, events, headers)
 
 
 def _reply(selection: Selection, summary: rows.Row) -> object:

@@ -1,5 +1,8 @@
 """`RayState`: what a cluster is doing, from its GCS, its raylets and its runtime env agents."""
 
+import asyncio
+import contextlib
+
 from remora.api.provisional import (
     Filter,
     Listing,
@@ -22,20 +25,25 @@ from remora_plugins.gcs.state import (
     usage,
     workers,
 )
+from remora_plugins.gcs.state.heap import trimmed_later
 from remora_plugins.gcs.state.source import MAX_ROWS, Source
 
 
 class GcsState:
     def __init__(self, source: Source) -> None:
         self._source = source
+        # Reading 10,000 tasks takes about 30 MB for a moment, so such reads take turns.
+        self._long_read = asyncio.Semaphore(2)
 
     async def tasks(
         self, *filters: Filter, limit: int = MAX_ROWS, drivers: bool = False
     ) -> Listing[RayTask]:
-        return await tasks.read(self._source, filters, limit, drivers)
+        one_task = any(each.column == "task_id" and each.equal for each in filters)
+        async with contextlib.nullcontext() if one_task else self._long_read:
+            return trimmed_later(await tasks.read(self._source, filters, limit, drivers))
 
     async def actors(self, *filters: Filter) -> Listing[RayActorDetails]:
-        return await actors.read_details(self._source, filters)
+        return trimmed_later(await actors.read_details(self._source, filters))
 
     async def placement_groups(self) -> list[RayGroupDetails]:
         return await placement_groups.read(self._source)
@@ -44,7 +52,7 @@ class GcsState:
         return await workers.read(self._source, alive)
 
     async def objects(self) -> Listing[RayObject]:
-        return await raylets.read_objects(self._source)
+        return trimmed_later(await raylets.read_objects(self._source))
 
     async def runtime_envs(self) -> Listing[RayRuntimeEnv]:
         return await runtime_envs.read(self._source)
