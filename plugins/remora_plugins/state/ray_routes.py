@@ -86,7 +86,7 @@ async def list_placement_groups(agent: Agent, request: web.Request) -> object:
     return await page.send(request)
 
 
-@table.get("/api/v0/tasks", query=TaskQuery)
+@table.get("/api/v0/tasks", query=TaskQuery, replaceable=True)
 @time_limit(None)
 @enveloped
 async def list_tasks(agent: Agent, request: web.Request) -> object:
@@ -99,7 +99,7 @@ async def list_tasks(agent: Agent, request: web.Request) -> object:
     return await page.send(request)
 
 
-@table.get("/api/v0/workers", query=ListQuery)
+@table.get("/api/v0/workers", query=ListQuery, replaceable=True)
 @time_limit(None)
 @enveloped
 async def list_workers(agent: Agent, request: web.Request) -> object:
@@ -111,7 +111,7 @@ async def list_workers(agent: Agent, request: web.Request) -> object:
     return await page.send(request)
 
 
-@table.get("/api/v0/objects", query=ListQuery)
+@table.get("/api/v0/objects", query=ListQuery, replaceable=True)
 @time_limit(None)
 @enveloped
 async def list_objects(agent: Agent, request: web.Request) -> object:
@@ -121,7 +121,7 @@ async def list_objects(agent: Agent, request: web.Request) -> object:
     return await page.send(request)
 
 
-@table.get("/api/v0/runtime_envs", query=ListQuery)
+@table.get("/api/v0/runtime_envs", query=ListQuery, replaceable=True)
 @time_limit(None)
 @enveloped
 async def list_runtime_envs(agent: Agent, request: web.Request) -> object:
@@ -132,7 +132,7 @@ async def list_runtime_envs(agent: Agent, request: web.Request) -> object:
     return await page.send(request)
 
 
-@table.get("/api/v0/cluster_events", query=ListQuery)
+@table.get("/api/v0/cluster_events", query=ListQuery, replaceable=True)
 @time_limit(None)
 @enveloped
 async def list_cluster_events(agent: Agent, request: web.Request) -> object:
@@ -142,7 +142,7 @@ async def list_cluster_events(agent: Agent, request: web.Request) -> object:
     return await page.send(request)
 
 
-@table.get("/api/v0/runtime_env_redaction")
+@table.get("/api/v0/runtime_env_redaction", replaceable=True)
 async def redaction(agent: Agent, request: web.Request) -> object:
     """Tells Ray's UI that browsers are shown no secrets."""
     return {"result": True, "msg": "", "data": {"redactionEnabled": True}}

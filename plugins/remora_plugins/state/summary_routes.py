@@ -28,7 +28,7 @@ class TimelineQuery(msgspec.Struct, frozen=True):
     download: bool = False
 
 
-@table.get("/api/v0/tasks/summarize", query=TaskSummaryQuery)
+@table.get("/api/v0/tasks/summarize", query=TaskSummaryQuery, replaceable=True)
 @enveloped
 async def summarize_tasks(agent: Agent, request: web.Request) -> object:
     """Tasks counted by name and state, or as a tree of who started whom."""
@@ -46,7 +46,7 @@ async def summarize_tasks(agent: Agent, request: web.Request) -> object:
     return _reply(selection, {"summary": tree, **totals, "summary_by": "lineage"})
 
 
-@table.get("/api/v0/actors/summarize", query=FilterQuery)
+@table.get("/api/v0/actors/summarize", query=FilterQuery, replaceable=True)
 @enveloped
 async def summarize_actors(agent: Agent, request: web.Request) -> object:
     """Actors counted by class and state."""
@@ -58,7 +58,7 @@ async def summarize_actors(agent: Agent, request: web.Request) -> object:
     return _reply(selection, summaries.of_actors(actors))
 
 
-@table.get("/api/v0/objects/summarize", query=FilterQuery)
+@table.get("/api/v0/objects/summarize", query=FilterQuery, replaceable=True)
 @enveloped
 async def summarize_objects(agent: Agent, request: web.Request) -> object:
     """Objects counted by where they were made."""
@@ -69,7 +69,7 @@ async def summarize_objects(agent: Agent, request: web.Request) -> object:
     return _reply(selection, summaries.of_objects(objects, await ray_version(agent) or ()))
 
 
-@table.get("/api/v0/tasks/timeline", query=TimelineQuery)
+@table.get("/api/v0/tasks/timeline", query=TimelineQuery, replaceable=True)
 @time_limit(None)
 @enveloped
 async def timeline(agent: Agent, request: web.Request) -> web.StreamResponse:
