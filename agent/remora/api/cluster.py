@@ -59,6 +59,14 @@ class Cluster(Protocol):
         """Return every agent, this one included. One with a recent heartbeat counts as alive."""
 
     @provisional
+    def last_seen(self) -> list[Node]:
+        """Return the other agents as the store last had them, without a call."""
+
+    @provisional
+    async def node(self, agent_id: str) -> Node:
+        """Return another agent, which has just answered."""
+
+    @provisional
     async def answers(self, agent_id: str) -> bool:
         """Return whether another agent answers now, whatever its heartbeat says."""
 

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 import msgspec
 
 from remora.model.jobs import Usage
+from remora.model.marks import provisional
 
 
 class TreeSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,6 +46,11 @@ class Tree(Protocol):
     @property
     def running(self) -> bool: ...
 
+    @property
+    @provisional
+    def root(self) -> int | None:
+        """The id of the process that all of the tree's are below, while it runs."""
+
     def stop(self) -> None:
         """Signal every process, and kill what is left after the grace period. Safe to repeat."""
 
@@ -64,6 +70,10 @@ class Trees(Protocol):
 
     def find(self, name: str) -> Tree | None:
         """Return the tree, running or ended, that this agent or an earlier one started."""
+
+    @provisional
+    def roots(self) -> set[int]:
+        """Return the `root` of each tree that runs. This blocks."""
 
     async def remove(self, name: str) -> None:
         """End the tree if it exists, and forget it."""

@@ -10,6 +10,7 @@ from typing import Protocol
 import msgspec
 
 from remora.api.journal import Hold
+from remora.model.inspection import Inspection
 from remora.model.job_views import DrainState, JobDetails, JobPage, JobQuery
 from remora.model.jobs import Job, JobEvent, JobRequest, JobStatus
 from remora.model.marks import provisional
@@ -110,6 +111,16 @@ class Jobs(Protocol):
     @provisional
     async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
         """Store and run a job that a peer hands over, or pass on its stop. Safe to repeat."""
+
+
+class Inspector(Protocol):
+    """Finds out what a job is doing. Its answers may hold secrets, in commands and errors."""
+
+    async def inspect(self, id: str, *, only_processes: bool = False) -> Inspection:
+        """Inspect any submission or driver, by either id."""
+
+    async def check_process(self, pid: int) -> None:
+        """Raise `NotFound` unless a process of this node is Ray's or a job's."""
 
 
 class LogChunk(msgspec.Struct, frozen=True):

@@ -45,6 +45,9 @@ class Membership:
         self._dead: dict[str, int] = {}
         self.must_warn_of_loopback = on_loopback(agent.url)
 
+    def last_seen(self) -> list[Node]:
+        return [node for node in self._last_seen.values() if node.state != "dead"]
+
     async def get(self, agent_id: str) -> Node:
         """Return an agent's record. During an outage, the one that we saw last will do."""
         try:

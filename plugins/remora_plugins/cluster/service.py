@@ -38,6 +38,8 @@ class SharedCluster:
             agent, self._heartbeat, self._publisher, self._membership, self._peers
         )
         listing = Listing(agent, self._membership, self._peers, self._claims)
+        self.last_seen = self._membership.last_seen
+        self.node = self._membership.reach
         self.claim = self._claims.claim
         self.find = self._claims.find
         self.answer = self._claims.answer

@@ -15,6 +15,9 @@ class Standalone:
     async def nodes(self) -> list[Node]:
         return [await self._own.refresh()]
 
+    def last_seen(self) -> list[Node]:
+        return []
+
     async def answers(self, agent_id: str) -> bool:
         return False
 
@@ -34,4 +37,4 @@ class Standalone:
         raise Unavailable("This agent runs alone, so there is no other to ask.")
 
     # `hand_over` too: an offer from our time in a cluster may have been taken, so its job waits.
-    get = forward = forward_job = relay_log = stop = delete = hand_over = _refuse
+    node = get = forward = forward_job = relay_log = stop = delete = hand_over = _refuse

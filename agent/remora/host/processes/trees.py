@@ -54,6 +54,10 @@ class ShimTree:
     def running(self) -> bool:
         return self._exit() is None and self._shim() is not None
 
+    @property
+    def root(self) -> int | None:
+        return self._start.pid if self.running else None
+
     def stop(self) -> None:
         try:
             shim = self._shim()
@@ -144,6 +148,10 @@ class ShimTrees:
             return ShimTree(self._record(name), self._watcher, self._boot)
         except FileNotFoundError:
             return None
+
+    def roots(self) -> set[int]:
+        names = (path.name for path in self._directory.glob("[!.]*") if path.suffix != ".draft")
+        return {root for tree in map(self.find, names) if tree and (root := tree.root)}
 
     async def start(self, spec: TreeSpec) -> ShimTree:
         request = msgspec.structs.asdict(spec) | {
