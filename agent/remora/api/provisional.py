@@ -19,10 +19,24 @@ from remora.api.ray_metrics import (
 from remora.api.ray_state import RayEvents, RayState
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
+from remora.api.services import Inspector
 from remora.api.tail import read_tail
 from remora.api.tasks import first_of, paced
 from remora.model.addresses import is_loopback, join_address, split_address
 from remora.model.errors import Denied, Exhausted, exhaustion, suggestion
+from remora.model.inspection import (
+    ActorCounts,
+    Inspection,
+    JobProcess,
+    JobStacks,
+    ObjectStoreUse,
+    ProcessStack,
+    RunningTask,
+    TaskCounts,
+    TaskFailure,
+    ThreadStack,
+    Waiting,
+)
 from remora.model.job_views import DrainState, LatestRecords
 from remora.model.jobs import JOB_UID_KEY
 from remora.model.ray_state import (
@@ -48,6 +62,7 @@ from remora.model.validation import encodable
 __all__ = [
     "GPU_VARIABLE",
     "JOB_UID_KEY",
+    "ActorCounts",
     "Contribution",
     "Denied",
     "DrainState",
@@ -55,12 +70,18 @@ __all__ = [
     "Exposition",
     "Filter",
     "Implementation",
+    "Inspection",
+    "Inspector",
+    "JobProcess",
     "JobRecord",
+    "JobStacks",
     "LatestRecords",
     "Listing",
     "MetricsSetup",
+    "ObjectStoreUse",
     "Packages",
     "Placement",
+    "ProcessStack",
     "Proto",
     "RayActorDetails",
     "RayDemand",
@@ -80,8 +101,13 @@ __all__ = [
     "RayUsage",
     "RayWorker",
     "Reservations",
+    "RunningTask",
     "StoredPackage",
+    "TaskCounts",
+    "TaskFailure",
+    "ThreadStack",
     "TreeEntry",
+    "Waiting",
     "auth_variables",
     "child_process",
     "encodable",
