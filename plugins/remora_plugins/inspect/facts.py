@@ -1,0 +1,84 @@
+"""Gathering what the agent, Ray and the job's nodes know of a job."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+
+from remora.api import Agent, Job, JobDetails, Jobs, RayCluster, RayClusters, now_ms
+from remora.api.provisional import JobProcess, home_cluster
+from remora_plugins.inspect.job_processes import find_processes
+from remora_plugins.inspect.ray_facts import RayFacts, read_job, read_surroundings
+from remora_plugins.inspect.settings import InspectSettings
+from remora_plugins.inspect.sources import Sources
+
+
+@dataclass(kw_only=True)
+class Facts:
+    id: str
+    job: JobDetails
+    node: str | None
+    """Where a submission runs."""
+    began: int
+    """When the current attempt started."""
+    stalled_after_ms: float
+    missing: list[str]
+    only_processes: bool
+    ray: RayFacts = field(default_factory=RayFacts)
+    time: int = field(default_factory=now_ms)
+    processes: list[JobProcess] = field(default_factory=list)
+    last_output: int | None = None
+
+
+async def gather_facts(
+    agent: Agent, job: Job | JobDetails, missing: list[str], *, only_processes: bool
+) -> Facts:
+    submission = job if isinstance(job, Job) else None
+    details = JobDetails.of_job(job) if isinstance(job, Job) else job
+    starts = [attempt.start_time for attempt in submission.attempts] if submission else []
+    facts = Facts(
+        id=details.submission_id or details.job_id or "",
+        job=details,
+        node=submission.node if submission else None,
+        began=max(filter(None, [details.start_time, *starts]), default=0),
+        stalled_after_ms=agent.settings(InspectSettings).stalled_after * 1000,
+        missing=missing,
+        only_processes=only_processes,
+    )
+    sources, root = Sources(missing), None
+    if submission and submission.owner == agent.id:
+        facts.last_output = _last_output(agent, submission)
+        tree = agent.trees.find(submission.attempt_key)
+        root = tree.root if tree else None
+    if cluster := _cluster_of(agent, job, facts.ray, sources):
+        await read_job(cluster, job, facts.ray, sources)
+    facts.time = now_ms()
+    async with asyncio.TaskGroup() as group:
+        if cluster and facts.ray.living and not only_processes:
+            group.create_task(read_surroundings(cluster, facts.ray, sources))
+        facts.processes = await find_processes(agent, cluster, facts.ray, root, sources)
+    return facts
+
+
+def _cluster_of(
+    agent: Agent, job: Job | JobDetails, ray: RayFacts, sources: Sources
+) -> RayCluster | None:
+    if isinstance(job, JobDetails):
+        return home_cluster(agent)
+    if job.ray_address is None or not job.attempts:
+        return None
+    clusters = agent.find(RayClusters)
+    if clusters and job.owner == agent.id:
+        return clusters.at(job.ray_address)
+    # Another agent's address for a cluster may be on its own loopback.
+    if not job.private_cluster and (home := home_cluster(agent)):
+        return home
+    ray.complete = False
+    sources.note("This agent does not reach the job's Ray cluster.")
+    return None
+
+
+def _last_output(agent: Agent, job: Job) -> int | None:
+    with contextlib.suppress(FileNotFoundError):
+        log = agent.require(Jobs).log_path(job).stat()
+        return int(log.st_mtime * 1000) if log.st_size else None
+    return None

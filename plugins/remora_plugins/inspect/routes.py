@@ -1,0 +1,44 @@
+"""The route of `remora job inspect`, and the one that agents call on each other for it."""
+
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+
+from remora.api import Agent, Routes, from_browser, read_query, time_limit
+from remora.api.provisional import Inspection, JobProcess, home_cluster
+from remora_plugins.inspect.service import JobInspector
+
+table = Routes()
+
+
+class InspectQuery(msgspec.Struct, frozen=True):
+    only_processes: bool = False
+    forwarded: bool = False
+    """Between agents: answer without asking the job's owner."""
+
+
+class ProcessesQuery(msgspec.Struct, frozen=True):
+    job_id: list[str] = []
+    pid: list[Annotated[int, msgspec.Meta(ge=1, le=2**22)]] = []
+
+
+@table.get("/remora/v1/jobs/{id}/inspection", query=InspectQuery, reply=Inspection)
+@time_limit(55)
+async def inspect_job(agent: Agent, request: web.Request) -> Inspection:
+    """What a submission or a driver is doing, what it waits for, and the likely cause."""
+    query = read_query(request, InspectQuery)
+    found = await agent.require(JobInspector).inspect(
+        request.match_info["id"], only_processes=query.only_processes, forwarded=query.forwarded
+    )
+    return found.redacted() if from_browser(request) else found
+
+
+@table.get("/remora/v1/node/processes", query=ProcessesQuery, reply=list[JobProcess])
+async def node_processes(agent: Agent, request: web.Request) -> list[JobProcess]:
+    """Between agents: this node's busy workers of some Ray jobs, and other processes of Ray's."""
+    from remora_plugins.inspect.local_processes import of_ray_jobs
+
+    query = read_query(request, ProcessesQuery)
+    found = await of_ray_jobs(agent, home_cluster(agent), query.job_id, query.pid)
+    return [process.redacted() for process in found] if from_browser(request) else found
