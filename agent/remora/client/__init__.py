@@ -15,6 +15,7 @@ from remora.client.events import follow_events
 from remora.client.retry import Retry
 from remora.client.transport import Reply, Transport
 from remora.model.errors import BadRequest, NotFound, RemoraError
+from remora.model.inspection import Inspection, JobStacks
 from remora.model.job_files import JobFile, JobFiles
 from remora.model.job_views import JobDetails, JobPage, JobQuery
 from remora.model.jobs import Job, JobRequest
@@ -152,6 +153,16 @@ class Client:
     def details(self, id: str) -> JobDetails:
         """Return any job, a plain driver too, in Ray's shape and with its secrets."""
         return self.get(self._job_path("/api", id), JobDetails)
+
+    @provisional
+    def inspect(self, id: str) -> Inspection:
+        """Return what any job is doing, and why it may hang."""
+        return self.get(self._job_path("/remora/v1", id) + "/inspection", Inspection)
+
+    @provisional
+    def stacks(self, id: str) -> JobStacks:
+        """Return the Python stacks of any job's processes, on all nodes."""
+        return self.get(self._job_path("/remora/v1", id) + "/stacks", JobStacks)
 
     def page(self, query: JobQuery | None = None) -> JobPage:
         """Return one page of submissions, newest first."""

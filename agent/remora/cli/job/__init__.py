@@ -1,8 +1,9 @@
-"""`remora job`: the verbs and flags of `ray job`, and `wait`, `files` and `download`."""
+"""`remora job`: the verbs and flags of `ray job`, and some of our own."""
 
 import click
 
 from remora.cli.job.control import delete, stop, wait
+from remora.cli.job.debugging import inspect, stack
 from remora.cli.job.files import download, files
 from remora.cli.job.listing import list_jobs
 from remora.cli.job.logs import logs
@@ -10,7 +11,9 @@ from remora.cli.job.status import status
 from remora.cli.job.submit import submit
 
 
-@click.group(commands=[submit, status, logs, files, download, wait, stop, list_jobs, delete])
+@click.group(
+    commands=[submit, status, logs, files, download, inspect, stack, wait, stop, list_jobs, delete]
+)
 def job() -> None:
     """Submit, follow and manage jobs."""
 
