@@ -19,7 +19,7 @@ MOST_PROCESSES = 500
 
 
 class DumpsQuery(msgspec.Struct, frozen=True):
-    pid: Annotated[list[Pid], msgspec.Meta(max_length=MOST_PROCESSES)]
+    pid: Annotated[list[Pid], msgspec.Meta(max_length=MOST_PROCESSES)] = []
 
 
 @table.get("/remora/v1/jobs/{id}/stacks", reply=JobStacks)
