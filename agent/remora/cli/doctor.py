@@ -15,7 +15,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 @agent_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def doctor(as_json: bool, **flags: Any) -> None:
-    """Check the config, port, state directory, token, store and Ray interpreter.
+    """Check the config, port, state directory, token, store, Ray interpreter and Ray's metrics.
 
     It changes nothing, says how to mend what it finds, and exits with 1 if there is a problem.
     Give it the flags that you give `remora agent`. With none, it checks the installed service

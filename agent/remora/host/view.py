@@ -17,6 +17,7 @@ S = TypeVar("S", bound=api.Settings)
 _USUAL_PROVIDERS: dict[object, str] = {
     api.Bridge: "bridge",
     api.Cluster: "cluster",
+    provisional.Inspector: "inspect",
     api.Jobs: "jobs",
     api.Logs: "logs",
     provisional.Packages: "runtime_env",

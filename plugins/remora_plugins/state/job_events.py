@@ -5,14 +5,11 @@ import hashlib
 import os
 import socket
 import time
-from pathlib import Path
-
-import msgspec
 
 from remora.api import Agent, JobEvent, JobStatus, RayCluster, RayNode, Unavailable, redact_urls
 from remora.api.provisional import RayEvent, home_cluster
+from remora_plugins.state import event_files
 
-_ROTATE_BYTES = 4 * 2**20
 _LOOKUP_SECONDS = 1.0
 
 
@@ -28,7 +25,7 @@ class JobEventWriter:
         if not (home and (event := _event(change)) and (node := await self._local_node(home))):
             return
         try:
-            await asyncio.to_thread(_append, node.log_dir / "events" / "event_JOBS.log", event)
+            await asyncio.to_thread(event_files.append, node.log_dir, event)
         except OSError as error:
             if not self._failing:
                 self._agent.log.warning("Ray's cluster events will lack our jobs: %s", error)
@@ -66,13 +63,3 @@ def _event(change: JobEvent) -> RayEvent | None:
         message=f"{message} {redact_urls(change.message)[:2000]}" if broken else message,
         custom_fields={"submission_id": change.id},
     )
-
-
-def _append(path: Path, event: RayEvent) -> None:
-    path.parent.mkdir(exist_ok=True)
-    # Ray lets every user write to its directories, so the name may have become a link or a pipe.
-    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-    with open(os.open(path, flags, 0o644), "ab") as file:
-        file.write(msgspec.json.encode(event) + b"\n")
-        if file.tell() > _ROTATE_BYTES:
-            path.replace(path.with_suffix(".1.log"))
