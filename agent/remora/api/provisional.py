@@ -7,7 +7,14 @@ from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
 from remora.api.job_routes import moved_away, on_owner, websocket
 from remora.api.nvidia import nvidia_number, nvidia_smi
 from remora.api.protos import Proto, load_proto
-from remora.api.ray import auth_variables, find_raylet, home_cluster
+from remora.api.ray import (
+    agents_by_ray_node,
+    auth_variables,
+    find_raylet,
+    home_cluster,
+    release_of,
+    require_home,
+)
 from remora.api.ray_metrics import (
     Exposition,
     MetricsSetup,
@@ -17,6 +24,7 @@ from remora.api.ray_metrics import (
     metrics_setup,
 )
 from remora.api.ray_state import RayEvents, RayState
+from remora.api.ray_tls import ray_tls
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
 from remora.api.runtime_env import Packages, StoredPackage
 from remora.api.services import Inspector
@@ -108,6 +116,7 @@ __all__ = [
     "ThreadStack",
     "TreeEntry",
     "Waiting",
+    "agents_by_ray_node",
     "auth_variables",
     "child_process",
     "encodable",
@@ -128,8 +137,11 @@ __all__ = [
     "nvidia_smi",
     "on_owner",
     "paced",
+    "ray_tls",
     "read_tail",
+    "release_of",
     "remove_tree",
+    "require_home",
     "split_address",
     "suggestion",
     "thread_count",

@@ -1,13 +1,16 @@
 """What plugins can ask of a Ray cluster. The agent itself never imports Ray."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 from remora.api.agent import Agent
+from remora.api.cluster import Cluster, Node
 from remora.api.ray_state import RayState
 from remora.api.stores import Blobs
+from remora.model.errors import NotSupported
 from remora.model.job_views import JobDetails
 from remora.model.marks import provisional
 from remora.model.ray import RayActor, RayDriver, RayIdentity, RayNode, RayPlacementGroup
@@ -100,6 +103,26 @@ def home_cluster(agent: Agent) -> RayCluster | None:
     """Return the cluster at `--gcs-address`, if that is a GCS."""
     clusters = agent.find(RayClusters)
     return clusters.home if clusters else None
+
+
+def require_home(agent: Agent) -> RayCluster:
+    if home := home_cluster(agent):
+        return home
+    raise NotSupported("This agent has no Ray cluster; give it Ray's GCS as --gcs-address.")
+
+
+async def agents_by_ray_node(agent: Agent) -> dict[str, Node]:
+    """Return the other agents, by the id of the Ray node that each runs beside."""
+    cluster = agent.find(Cluster)
+    peers = await cluster.nodes() if cluster else []
+    # A node has several after a reinstall, and the latest of the living is the one that works.
+    ranked = sorted(peers, key=lambda peer: (peer.state == "alive", peer.heartbeat_time))
+    return {peer.ray_node_id: peer for peer in ranked if peer.ray_node_id and peer.id != agent.id}
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """Return the first two numbers of a version of Ray, to compare with ones like `(2, 41)`."""
+    return tuple(map(int, re.findall("[0-9]+", version)[:2]))
 
 
 def auth_variables(agent: Agent, address: str) -> dict[str, str]:

@@ -6,8 +6,8 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Routes, from_browser, read_query
+from remora.api.provisional import require_home
 from remora_plugins.dashboard.envelope import camel_cased, success
-from remora_plugins.dashboard.home import require_home
 
 if TYPE_CHECKING:
     from remora_plugins.dashboard.views import Views

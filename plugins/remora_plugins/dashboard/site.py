@@ -7,9 +7,9 @@ from pathlib import Path
 from aiohttp import web
 
 from remora.api import Agent, NotFound
+from remora.api.provisional import require_home
 from remora_plugins.dashboard.build import Build, find_build
 from remora_plugins.dashboard.cache import Cache
-from remora_plugins.dashboard.home import require_home
 
 # Long enough that nobody can keep us starting interpreters, and Ray may still be upgraded.
 _BUILD_KEPT_SECONDS = 30

@@ -18,11 +18,11 @@ from remora.api import (
     RayPlacementGroup,
     Unavailable,
 )
-from remora.api.provisional import RayNodeSetup, RayState, is_loopback
+from remora.api.provisional import RayNodeSetup, RayState, is_loopback, release_of
 from remora_plugins.gcs import tables
 from remora_plugins.gcs.blobs import GcsBlobs
 from remora_plugins.gcs.connection import Connection
-from remora_plugins.gcs.wire import Release, json_object, release_of
+from remora_plugins.gcs.wire import Release, json_object
 
 _DASHBOARD_JOB = "_ray_internal_job_info_"
 _LISTING_SECONDS = 10.0

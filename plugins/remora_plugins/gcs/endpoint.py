@@ -13,8 +13,8 @@ from grpclib.const import Status
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from h2.exceptions import H2Error
 
-from remora.api import ConfigError, StoreRefused, Unavailable
-from remora.api.provisional import split_address
+from remora.api import StoreRefused, Unavailable
+from remora.api.provisional import ray_tls, split_address
 from remora_plugins.gcs import wire
 
 _BROKEN = (OSError, StreamTerminatedError, ProtocolError, H2Error, DecodeError)
@@ -27,7 +27,7 @@ class Endpoint:
         self.address = address
         self.token = token
         self.title = f"The {kind} at {address}"
-        self._channel = Channel(*split_address(address), ssl=_tls())
+        self._channel = Channel(*split_address(address), ssl=ray_tls())
 
     def close(self) -> None:
         """Drop the socket. The next call makes a new one."""
@@ -78,22 +78,3 @@ def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno).lower()
     return str(error).lower() or type(error).__name__
-
-
-def _tls() -> ssl.SSLContext | None:
-    """Ray's own settings. Both sides show the same certificate, and check it by one authority."""
-    if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
-        return None
-    try:
-        context = ssl.create_default_context(cafile=os.environ.get("RAY_TLS_CA_CERT"))
-        context.load_cert_chain(
-            os.environ["RAY_TLS_SERVER_CERT"], os.environ["RAY_TLS_SERVER_KEY"], password=""
-        )
-    except KeyError as error:
-        raise ConfigError(f"RAY_USE_TLS is set, so {error.args[0]} must be set too.") from None
-    except OSError as error:
-        raise ConfigError(f"the RAY_TLS_* files cannot be loaded: {error.strerror}.") from None
-    # Python 3.13 is stricter than gRPC about certificates that are made as Ray's manual shows.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    context.set_alpn_protocols(["h2"])
-    return context

@@ -1,7 +1,6 @@
 """Our messages, which `protos/` declares, and their fields as plain values."""
 
 import functools
-import re
 from collections.abc import Iterable, Mapping, MutableSequence
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,6 @@ Release = tuple[int, ...]
 @functools.cache
 def proto(name: str) -> Proto:
     return load_proto(Path(__file__).with_name("protos") / f"{name}.proto")
-
-
-def release_of(version: str) -> Release:
-    return tuple(map(int, re.findall("[0-9]+", version)[:2]))
 
 
 def text(raw: bytes) -> str:

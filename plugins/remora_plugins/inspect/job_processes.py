@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from remora.api import Agent, Cluster, Node, NotFound, RayCluster, RayDriver, RemoraError
-from remora.api.provisional import JobProcess
+from remora.api.provisional import JobProcess, agents_by_ray_node
 from remora_plugins.inspect.local_processes import MOST_PER_NODE, of_ray_jobs, of_tree
 from remora_plugins.inspect.ray_facts import RayFacts
 from remora_plugins.inspect.sources import Sources
@@ -40,11 +40,9 @@ async def _of_nodes(
 ) -> list[list[JobProcess]]:
     if not (cluster and ray.living):
         return []
-    known, service = _known_pids(ray), agent.find(Cluster)
+    known = _known_pids(ray)
     local = await sources.ask("this node's workers", cluster.local_node())
-    peers = await sources.ask("other nodes' workers", service.nodes()) if service else None
-    # A node has several agents after a reinstall, and the latest is the one that works.
-    beside = {p.ray_node_id: p for p in sorted(peers or (), key=lambda p: p.heartbeat_time)}
+    beside = await sources.ask("other nodes' workers", agents_by_ray_node(agent)) or {}
 
     async def read(node_id: str) -> list[JobProcess]:
         pids = sorted(known[node_id])[:MOST_PER_NODE]

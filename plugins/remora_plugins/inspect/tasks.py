@@ -1,6 +1,5 @@
 """Reading a job's tasks, in bounded memory however many it has."""
 
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,7 +9,15 @@ from itertools import islice
 import msgspec
 
 from remora.api import RayCluster
-from remora.api.provisional import Filter, Listing, RayActorDetails, RayTask, RayTaskDetails, paced
+from remora.api.provisional import (
+    Filter,
+    Listing,
+    RayActorDetails,
+    RayTask,
+    RayTaskDetails,
+    paced,
+    release_of,
+)
 
 _MOST_AT_ONCE = 2000
 # For each call the GCS goes through all of the job's tasks, which can take it a second.
@@ -146,4 +153,4 @@ def _task(row: RayTask) -> Task:
 
 async def _filters_by_state(cluster: RayCluster) -> bool:
     version = (cluster.last_identity or await cluster.identity()).version
-    return tuple(map(int, re.findall("[0-9]+", version))) >= (2, 41)
+    return release_of(version) >= (2, 41)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from remora.api import Agent, BadRequest, Cluster, Conflict, NotFound, NotSupported, RayCluster
-from remora.api.provisional import Filter, RayTask, home_cluster
+from remora.api import Agent, BadRequest, Conflict, NotFound
+from remora.api.provisional import Filter, RayTask, agents_by_ray_node, require_home
 from remora_plugins.profiling.ray_routes import TaskQuery, WorkerQuery
 
 
@@ -27,14 +27,14 @@ async def other_tasks_in_worker(agent: Agent, task: RayTask) -> list[str]:
     await _running_task(agent, task.id, task.attempt)
     if task.actor_id is None:
         return []
-    found = await _home(agent).state.tasks(
+    found = await require_home(agent).state.tasks(
         Filter("actor_id", task.actor_id), Filter("state", "RUNNING")
     )
     return [other.id for other in found.rows if other.id != task.id]
 
 
 async def _running_task(agent: Agent, id: str, attempt: int) -> RayTask:
-    attempts = await _home(agent).state.tasks(Filter("task_id", id))
+    attempts = await require_home(agent).state.tasks(Filter("task_id", id))
     task = next((each for each in attempts.rows if each.attempt == attempt), None)
     if task is None:
         raise NotFound(f"Ray has no attempt {attempt} of the task {id}.")
@@ -47,7 +47,7 @@ async def _node_of(agent: Agent, query: WorkerQuery) -> str:
     wanted = query.node_id or query.ip
     if wanted is None:
         raise BadRequest("The query needs a node_id or an ip.")
-    home = _home(agent)
+    home = require_home(agent)
     ids = [node.id for node in await home.nodes() if node.alive and wanted in (node.id, node.ip)]
     if not ids:
         raise NotFound(f"Ray has no living node {wanted[:100]!r}.")
@@ -58,16 +58,10 @@ async def _node_of(agent: Agent, query: WorkerQuery) -> str:
 
 
 async def _agent_beside(agent: Agent, node_id: str) -> str:
-    local = await _home(agent).local_node()
+    local = await require_home(agent).local_node()
     if local and local.id == node_id:
         return agent.id
-    beside = [peer for peer in await agent.require(Cluster).nodes() if peer.ray_node_id == node_id]
-    if not beside:
+    beside = (await agents_by_ray_node(agent)).get(node_id)
+    if beside is None:
         raise NotFound(f"No agent runs beside the Ray node {node_id}, so py-spy cannot run there.")
-    return max(beside, key=lambda peer: peer.heartbeat_time).id
-
-
-def _home(agent: Agent) -> RayCluster:
-    if home := home_cluster(agent):
-        return home
-    raise NotSupported("This agent has no Ray cluster; use `remora job stack`.")
+    return beside.id

@@ -3,10 +3,8 @@
 import asyncio
 import hmac
 import logging
-import os
 import resource
 import socket
-import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
@@ -18,7 +16,7 @@ from grpclib.exceptions import GRPCError
 from grpclib.protocol import H2Protocol
 from grpclib.server import Server, Stream
 
-from remora.api import ConfigError
+from remora.api.provisional import ray_tls
 from remora_plugins.ray_metrics import opencensus, otlp
 from remora_plugins.ray_metrics.points import Point
 from remora_plugins.ray_metrics.registry import Registry
@@ -53,7 +51,7 @@ class Listener(Server):
         return {path: Handler(handle, unary, bytes, _Empty) for path, handle in calls.items()}
 
     async def listen(self, port: int) -> int:
-        tls = _tls()
+        tls = ray_tls(server=True)
         bound = socket.create_server(("127.0.0.1", port))
         await self.start(sock=bound, ssl=tls, backlog=socket.SOMAXCONN)
         return int(bound.getsockname()[1])
@@ -127,20 +125,3 @@ class _Connection(H2Protocol):
     def connection_lost(self, exc: BaseException | None) -> None:
         self._transports.discard(self._transport)
         super().connection_lost(exc)
-
-
-def _tls() -> ssl.SSLContext | None:
-    """With Ray's TLS on, its processes push over TLS, and show the cluster's certificate."""
-    if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        cert, key = os.environ["RAY_TLS_SERVER_CERT"], os.environ["RAY_TLS_SERVER_KEY"]
-        context.load_cert_chain(cert, key, password="")
-        if authority := os.environ.get("RAY_TLS_CA_CERT"):
-            context.load_verify_locations(authority)
-            context.verify_mode = ssl.CERT_REQUIRED
-    except (KeyError, OSError):
-        raise ConfigError("RAY_USE_TLS is set, but the RAY_TLS_* files cannot be loaded.") from None
-    context.set_alpn_protocols(["h2"])
-    return context

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from remora_plugins.state.home import Version
+from remora_plugins.state.version import Version
 
 
 @dataclass(frozen=True)

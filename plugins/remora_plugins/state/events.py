@@ -6,9 +6,8 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Cluster, Node, NotFound, RemoraError, Routes
-from remora.api.provisional import Listing, RayEvent
+from remora.api.provisional import Listing, RayEvent, require_home
 from remora_plugins.state import event_files
-from remora_plugins.state.home import require_home
 
 table = Routes()
 

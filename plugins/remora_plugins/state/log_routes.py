@@ -22,7 +22,6 @@ from remora.api import (
 )
 from remora.api.provisional import moved_away
 from remora_plugins.state.envelope import enveloped
-from remora_plugins.state.home import ray_version
 from remora_plugins.state.log_directory import by_category
 from remora_plugins.state.log_sources import (
     Excerpt,
@@ -34,6 +33,7 @@ from remora_plugins.state.log_sources import (
     job_log_name,
     own_job,
 )
+from remora_plugins.state.version import ray_version
 
 table = Routes()
 

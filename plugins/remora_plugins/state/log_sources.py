@@ -8,9 +8,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from remora.api import Agent, BadRequest, Cluster, Job, Jobs, NotFound, RayNode
-from remora.api.provisional import Filter, is_loopback
-from remora_plugins.state.home import require_home
+from remora.api import Agent, BadRequest, Job, Jobs, NotFound, RayNode
+from remora.api.provisional import Filter, agents_by_ray_node, is_loopback, require_home
 from remora_plugins.state.log_directory import LogDirectory
 
 JOB_LOG = re.compile(r"job-driver-(.+)\.log")
@@ -82,12 +81,10 @@ async def find_directory(agent: Agent, query: NodeQuery) -> LogDirectory | Peer:
     local = await require_home(agent).local_node()
     if local and local.id == node.id:
         return LogDirectory(node.log_dir)
-    cluster = agent.find(Cluster)
-    peers = await cluster.nodes() if cluster else []
-    beside = [peer for peer in peers if peer.ray_node_id == node.id and peer.id != agent.id]
-    if not beside:
+    beside = (await agents_by_ray_node(agent)).get(node.id)
+    if beside is None:
         raise NotFound(f"No agent runs beside the Ray node {node.id}, so its logs cannot be read.")
-    return Peer(min(beside, key=lambda peer: peer.state != "alive").id)
+    return Peer(beside.id)
 
 
 async def _find_node(agent: Agent, query: NodeQuery) -> RayNode:

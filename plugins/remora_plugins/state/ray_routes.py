@@ -1,7 +1,4 @@
-"""`ray list`, and `ray get`, which is a list that is filtered by id.
-
-The routes have no time limit, because they stream to a reader of any speed. Their sources have.
-"""
+"""`ray list`, and `ray get`, which is a list that is filtered by id."""
 
 import contextlib
 import math
@@ -20,14 +17,16 @@ from remora.api import (
     read_query,
     time_limit,
 )
-from remora.api.provisional import Listing, RayEvents, RayRuntimeEnv
-from remora_plugins.state import columns, rows, sources
+from remora.api.provisional import Listing, RayEvents, RayRuntimeEnv, require_home
+from remora_plugins.state import columns, reads, rows
 from remora_plugins.state.envelope import enveloped
-from remora_plugins.state.home import ray_version, require_home
 from remora_plugins.state.selection import ListQuery, Page
+from remora_plugins.state.version import ray_version
 
 table = Routes()
 
+# Each source has a limit of its own. This one is for sending a long list to a slow reader.
+_SECONDS = 600
 _BY_ID = attrgetter("id")
 
 
@@ -36,7 +35,7 @@ class TaskQuery(ListQuery, frozen=True):
 
 
 @table.get("/api/v0/jobs", query=ListQuery)
-@time_limit(None)
+@time_limit(_SECONDS)
 @enveloped
 async def list_jobs(agent: Agent, request: web.Request) -> object:
     """Submissions and plain drivers, for `ray list jobs`."""
@@ -55,7 +54,7 @@ async def list_jobs(agent: Agent, request: web.Request) -> object:
 
 
 @table.get("/api/v0/nodes", query=ListQuery)
-@time_limit(None)
+@time_limit(_SECONDS)
 @enveloped
 async def list_nodes(agent: Agent, request: web.Request) -> object:
     """Ray's nodes, for `ray list nodes`."""
@@ -65,18 +64,18 @@ async def list_nodes(agent: Agent, request: web.Request) -> object:
 
 
 @table.get("/api/v0/actors", query=ListQuery)
-@time_limit(None)
+@time_limit(_SECONDS)
 @enveloped
 async def list_actors(agent: Agent, request: web.Request) -> object:
     """Ray's actors, for `ray list actors`."""
     page = await _page(agent, request, columns.ACTORS)
     to_row = partial(rows.of_actor, redact=from_browser(request))
-    await page.add(await sources.actors(agent, page), to_row)
+    await page.add(await reads.actors(agent, page), to_row)
     return await page.send(request)
 
 
 @table.get("/api/v0/placement_groups", query=ListQuery)
-@time_limit(None)
+@time_limit(_SECONDS)
 @enveloped
 async def list_placement_groups(agent: Agent, request: web.Request) -> object:
     """Ray's placement groups, for `ray list placement-groups`."""
@@ -87,20 +86,20 @@ async def list_placement_groups(agent: Agent, request: web.Request) -> object:
 
 
 @table.get("/api/v0/tasks", query=TaskQuery, replaceable=True)
-@time_limit(None)
+@time_limit(_SECONDS)
 @enveloped
 async def list_tasks(agent: Agent, request: web.Request) -> object:
     """The attempts of Ray's tasks, for `ray list tasks`."""
     page = await _page(agent, request, columns.TASKS)
     drivers = not read_query(request, TaskQuery).exclude_driver
-    tasks = await sources.tasks(agent, page, drivers=drivers)
+    tasks = await reads.tasks(agent, page, drivers=drivers)
     details = partial(rows.of_task_details, redact=from_browser(request))
     await page.add(tasks, rows.of_task, attrgetter("id", "attempt"), details)
     return await page.send(request)
 
 
 @table.get("/api/v0/workers", query=ListQuery, replaceable=True)
-@time_limit(None)
+@time_limit(_SECONDS)
 @enveloped
 async def list_workers(agent: Agent, request: web.Request) -> object:
     """Ray's workers and drivers, for `ray list workers`."""
@@ -112,17 +111,17 @@ async def list_workers(agent: Agent, request: web.Request) -> object:
 
 
 @table.get("/api/v0/objects", query=ListQuery, replaceable=True)
-@time_limit(None)
+@time_limit(_SECONDS)
 @enveloped
 async def list_objects(agent: Agent, request: web.Request) -> object:
     """The references to objects that Ray's workers hold, for `ray list objects`."""
     page = await _page(agent, request, columns.OBJECTS)
-    await page.add(await sources.objects(agent, page), rows.of_object, _BY_ID)
+    await page.add(await reads.objects(agent, page), rows.of_object, _BY_ID)
     return await page.send(request)
 
 
 @table.get("/api/v0/runtime_envs", query=ListQuery, replaceable=True)
-@time_limit(None)
+@time_limit(_SECONDS)
 @enveloped
 async def list_runtime_envs(agent: Agent, request: web.Request) -> object:
     """The environments that Ray has set up for tasks and actors, for `ray list runtime-envs`."""
@@ -133,7 +132,7 @@ async def list_runtime_envs(agent: Agent, request: web.Request) -> object:
 
 
 @table.get("/api/v0/cluster_events", query=ListQuery, replaceable=True)
-@time_limit(None)
+@time_limit(_SECONDS)
 @enveloped
 async def list_cluster_events(agent: Agent, request: web.Request) -> object:
     """The events of all nodes, oldest first, for `ray list cluster-events`."""

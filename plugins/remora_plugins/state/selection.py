@@ -11,9 +11,9 @@ from remora.api import BadRequest
 from remora.api.provisional import Filter, Listing, paced, suggestion
 from remora_plugins.state.columns import Columns
 from remora_plugins.state.envelope import success
-from remora_plugins.state.home import Version
 from remora_plugins.state.rows import Row
 from remora_plugins.state.streaming import ITEMS, send_json
+from remora_plugins.state.version import Version
 
 T = TypeVar("T")
 

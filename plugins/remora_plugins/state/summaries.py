@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from remora.api.provisional import RayActorDetails, RayObject, RayTask
 from remora_plugins.state.columns import OBJECTS
-from remora_plugins.state.home import Version
 from remora_plugins.state.rows import Row
+from remora_plugins.state.version import Version
 
 _MIB = 2**20
 

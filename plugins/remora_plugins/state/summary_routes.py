@@ -9,12 +9,12 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Routes, read_query, time_limit
-from remora.api.provisional import Filter
-from remora_plugins.state import columns, rows, sources
+from remora.api.provisional import Filter, require_home
+from remora_plugins.state import columns, reads, rows
 from remora_plugins.state.envelope import enveloped
-from remora_plugins.state.home import ray_version, require_home
 from remora_plugins.state.selection import FilterQuery, Selection
 from remora_plugins.state.streaming import ITEMS, send_json
+from remora_plugins.state.version import ray_version
 
 table = Routes()
 
@@ -36,7 +36,7 @@ async def summarize_tasks(agent: Agent, request: web.Request) -> object:
 
     query = read_query(request, TaskSummaryQuery)
     selection = Selection(query, columns.TASKS)
-    tasks = await selection.matches(await sources.tasks(agent, selection), rows.of_task)
+    tasks = await selection.matches(await reads.tasks(agent, selection), rows.of_task)
     tasks.sort(key=attrgetter("id"))
     if query.summary_by != "lineage":
         return _reply(selection, summaries.of_tasks(tasks, await ray_version(agent) or ()))
@@ -54,7 +54,7 @@ async def summarize_actors(agent: Agent, request: web.Request) -> object:
 
     selection = Selection(read_query(request, FilterQuery), columns.ACTORS)
     to_row = partial(rows.of_actor, redact=False)
-    actors = await selection.matches(await sources.actors(agent, selection), to_row)
+    actors = await selection.matches(await reads.actors(agent, selection), to_row)
     return _reply(selection, summaries.of_actors(actors))
 
 
@@ -65,7 +65,7 @@ async def summarize_objects(agent: Agent, request: web.Request) -> object:
     from remora_plugins.state import summaries
 
     selection = Selection(read_query(request, FilterQuery), columns.OBJECTS)
-    objects = await selection.matches(await sources.objects(agent, selection), rows.of_object)
+    objects = await selection.matches(await reads.objects(agent, selection), rows.of_object)
     return _reply(selection, summaries.of_objects(objects, await ray_version(agent) or ()))
 
 

@@ -25,13 +25,13 @@ from remora_plugins.gcs.state import (
     usage,
     workers,
 )
+from remora_plugins.gcs.state.client import MAX_ROWS, GcsClient
 from remora_plugins.gcs.state.heap import trimmed_later
-from remora_plugins.gcs.state.source import MAX_ROWS, Source
 
 
 class GcsState:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, gcs: GcsClient) -> None:
+        self._gcs = gcs
         # Reading 10,000 tasks takes about 30 MB for a moment, so such reads take turns.
         self._long_read = asyncio.Semaphore(2)
 
@@ -40,28 +40,28 @@ class GcsState:
     ) -> Listing[RayTask]:
         one_task = any(each.column == "task_id" and each.equal for each in filters)
         async with contextlib.nullcontext() if one_task else self._long_read:
-            return trimmed_later(await tasks.read(self._source, filters, limit, drivers))
+            return trimmed_later(await tasks.read(self._gcs, filters, limit, drivers))
 
     async def actors(self, *filters: Filter) -> Listing[RayActorDetails]:
-        return trimmed_later(await actors.read_details(self._source, filters))
+        return trimmed_later(await actors.read_details(self._gcs, filters))
 
     async def placement_groups(self) -> list[RayGroupDetails]:
-        return await placement_groups.read(self._source)
+        return await placement_groups.read(self._gcs)
 
     async def workers(self, *, alive: bool | None = None) -> Listing[RayWorker]:
-        return await workers.read(self._source, alive)
+        return await workers.read(self._gcs, alive)
 
     async def objects(self) -> Listing[RayObject]:
-        return trimmed_later(await raylets.read_objects(self._source))
+        return trimmed_later(await raylets.read_objects(self._gcs))
 
     async def runtime_envs(self) -> Listing[RayRuntimeEnv]:
-        return await runtime_envs.read(self._source)
+        return await runtime_envs.read(self._gcs)
 
     async def node_setups(self) -> dict[str, RayNodeSetup]:
-        return await self._source.node_setups()
+        return await self._gcs.node_setups()
 
     async def node_stats(self, node_id: str) -> RayNodeStats:
-        return await raylets.read_stats(self._source, node_id)
+        return await raylets.read_stats(self._gcs, node_id)
 
     async def usage(self) -> RayUsage:
-        return await usage.read(self._source)
+        return await usage.read(self._gcs)

@@ -5,18 +5,18 @@ from typing import Any
 
 from remora.api import RayActor
 from remora.api.provisional import Filter, Listing, RayActorDetails, paced
-from remora_plugins.gcs.state.source import Source, binary_id
+from remora_plugins.gcs.state.client import GcsClient, binary_id
 from remora_plugins.gcs.wire import enum_name, json_object, mapping, optional, optional_id, text
 
 
-async def read(source: Source) -> list[RayActor]:
-    reply = await _ask(source, {})
+async def read(gcs: GcsClient) -> list[RayActor]:
+    reply = await _ask(gcs, {})
     return sorted([_actor(row) async for row in paced(reply.actors)], key=lambda actor: actor.id)
 
 
-async def read_details(source: Source, filters: Sequence[Filter]) -> Listing[RayActorDetails]:
+async def read_details(gcs: GcsClient, filters: Sequence[Filter]) -> Listing[RayActorDetails]:
     ids = {each.column: id for each in filters if each.equal and (id := binary_id(each))}
-    reply = await _ask(source, ids)
+    reply = await _ask(gcs, ids)
     found = []
     async for row in paced(reply.actors):
         actor = _actor(row)
@@ -27,8 +27,8 @@ async def read_details(source: Source, filters: Sequence[Filter]) -> Listing[Ray
     return Listing(found, filtered=reply.filtered + len(reply.actors) - len(found))
 
 
-async def _ask(source: Source, ids: dict[str, bytes]) -> Any:
-    return await source.call("GetAllActorInfo", proto="actors", listing=True, filters=ids or None)
+async def _ask(gcs: GcsClient, ids: dict[str, bytes]) -> Any:
+    return await gcs.call("GetAllActorInfo", proto="actors", listing=True, filters=ids or None)
 
 
 def _actor(row: Any) -> RayActor:

@@ -4,13 +4,13 @@ from typing import Any
 
 from remora.api import RayBundle, RayPlacementGroup
 from remora.api.provisional import RayGroupDetails, paced
-from remora_plugins.gcs.state.source import Source
+from remora_plugins.gcs.state.client import GcsClient
 from remora_plugins.gcs.wire import Release, enum_name, mapping, optional, optional_id, proto, texts
 
 
-async def read(source: Source) -> list[RayGroupDetails]:
-    reply = await source.call("GetAllPlacementGroup", proto="placement_groups", listing=True)
-    release = await source.release()
+async def read(gcs: GcsClient) -> list[RayGroupDetails]:
+    reply = await gcs.call("GetAllPlacementGroup", proto="placement_groups", listing=True)
+    release = await gcs.release()
     groups = [_details(row, release) async for row in paced(reply.groups)]
     return sorted(groups, key=lambda details: details.group.id)
 

@@ -14,10 +14,10 @@ from remora.api.provisional import (
     paced,
 )
 from remora_plugins.gcs.endpoint import Endpoint
-from remora_plugins.gcs.state.source import (
+from remora_plugins.gcs.state.client import (
     MAX_ROWS,
     NODE_SECONDS,
-    Source,
+    GcsClient,
     from_each_node,
     token_of,
 )
@@ -25,11 +25,11 @@ from remora_plugins.gcs.state.task_states import state_names
 from remora_plugins.gcs.wire import Release, enum_name, optional_id, proto, text
 
 
-async def read_stats(source: Source, node_id: str) -> RayNodeStats:
-    node = (await source.node_setups()).get(node_id)
+async def read_stats(gcs: GcsClient, node_id: str) -> RayNodeStats:
+    node = (await gcs.node_setups()).get(node_id)
     if node is None:
         raise NotFound(f"Ray has no living node {node_id[:100]!r}.")
-    release, reply = await source.release(), await _call(source, node, "GetNodeStats")
+    release, reply = await gcs.release(), await _call(gcs, node, "GetNodeStats")
     store = reply.store
     return RayNodeStats(
         workers=[_live_worker(row) for row in _workers(reply, release)],
@@ -43,21 +43,21 @@ async def read_stats(source: Source, node_id: str) -> RayNodeStats:
     )
 
 
-async def read_objects(source: Source) -> Listing[RayObject]:
-    release = await source.release()
+async def read_objects(gcs: GcsClient) -> Listing[RayObject]:
+    release = await gcs.release()
 
     async def ask(node_id: str, node: RayNodeSetup) -> Listing[RayObject]:
-        reply = await _call(source, node, "GetObjectsInfo", limit=MAX_ROWS)
+        reply = await _call(gcs, node, "GetObjectsInfo", limit=MAX_ROWS)
         sent = [(w, ref) for w in _workers(reply, release) for ref in w.references]
         found = [_object(node_id, w, ref, release) async for w, ref in paced(sent) if _held(ref)]
         return Listing(found, truncated=max(reply.total - len(sent), 0))
 
-    return await from_each_node(source, ask)
+    return await from_each_node(gcs, ask)
 
 
-async def _call(source: Source, node: RayNodeSetup, name: str, **fields: Any) -> Any:
+async def _call(gcs: GcsClient, node: RayNodeSetup, name: str, **fields: Any) -> Any:
     address = join_address(node.ip, node.raylet_port)
-    with contextlib.closing(Endpoint("raylet", address, token_of(source))) as raylet:
+    with contextlib.closing(Endpoint("raylet", address, token_of(gcs))) as raylet:
         async with raylet.calling(name, NODE_SECONDS):
             return await raylet.send("raylet", name, fields, raylet.credentials)
 

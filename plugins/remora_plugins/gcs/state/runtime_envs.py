@@ -7,25 +7,25 @@ from google.protobuf.message import DecodeError
 
 from remora.api import Unavailable
 from remora.api.provisional import Listing, RayNodeSetup, RayRuntimeEnv, join_address
-from remora_plugins.gcs.state.source import (
+from remora_plugins.gcs.state.client import (
     MAX_ROWS,
     NODE_SECONDS,
-    Source,
+    GcsClient,
     from_each_node,
     token_of,
 )
 from remora_plugins.gcs.wire import json_object, optional, proto
 
 
-async def read(source: Source) -> Listing[RayRuntimeEnv]:
+async def read(gcs: GcsClient) -> Listing[RayRuntimeEnv]:
     async def ask(node_id: str, node: RayNodeSetup) -> Listing[RayRuntimeEnv]:
         if node.runtime_env_port is None:
             return Listing([])
-        reply = await _post(join_address(node.ip, node.runtime_env_port), token_of(source))
+        reply = await _post(join_address(node.ip, node.runtime_env_port), token_of(gcs))
         found = [_environment(node_id, row) for row in reply.environments]
         return Listing(found, truncated=max(reply.total - len(found), 0))
 
-    return await from_each_node(source, ask)
+    return await from_each_node(gcs, ask)
 
 
 async def _post(address: str, token: str | None) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from remora.api import BadRequest
 from remora.api.provisional import Filter
-from remora_plugins.gcs.state.source import ID_DIGITS, binary_id
+from remora_plugins.gcs.state.client import ID_DIGITS, binary_id
 from remora_plugins.gcs.wire import Release, proto
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from remora.api.provisional import Filter, Listing, RayTask, RayTaskDetails, paced
 from remora_plugins.gcs.state import task_filters
-from remora_plugins.gcs.state.source import MAX_ROWS, Source
+from remora_plugins.gcs.state.client import MAX_ROWS, GcsClient
 from remora_plugins.gcs.state.task_states import state_names
 from remora_plugins.gcs.wire import (
     Release,
@@ -24,14 +24,12 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 async def read(
-    source: Source, filters: Sequence[Filter], limit: int, drivers: bool
+    gcs: GcsClient, filters: Sequence[Filter], limit: int, drivers: bool
 ) -> Listing[RayTask]:
-    release = await source.release()
+    release = await gcs.release()
     sent, complete = task_filters.encode(filters, drivers, release)
     asked = limit if complete else MAX_ROWS
-    reply = await source.call(
-        "GetTaskEvents", proto="tasks", listing=True, limit=asked, filters=sent
-    )
+    reply = await gcs.call("GetTaskEvents", proto="tasks", listing=True, limit=asked, filters=sent)
     tasks = [_task(encoded, release) async for encoded in paced(reply.tasks)]
     if complete:
         lost = max(reply.dropped_or_truncated - reply.truncated, 0)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from remora.api.provisional import RayDemand, RayNodeUsage, RayUsage
-from remora_plugins.gcs.state.source import Source
+from remora_plugins.gcs.state.client import GcsClient
 from remora_plugins.gcs.wire import enum_name, mapping
 
 
-async def read(source: Source) -> RayUsage:
-    reply = await source.call("GetClusterStatus", proto="autoscaler", listing=True)
+async def read(gcs: GcsClient) -> RayUsage:
+    reply = await gcs.call("GetClusterStatus", proto="autoscaler", listing=True)
     cluster, autoscaler = reply.cluster, reply.autoscaler
     launching = [each.node_type for each in autoscaler.launching for _ in range(each.count)]
     return RayUsage(

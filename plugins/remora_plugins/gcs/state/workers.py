@@ -3,13 +3,13 @@
 from typing import Any
 
 from remora.api.provisional import Listing, RayWorker, paced
-from remora_plugins.gcs.state.source import MAX_ROWS, Source
+from remora_plugins.gcs.state.client import MAX_ROWS, GcsClient
 from remora_plugins.gcs.wire import enum_name, optional
 
 
-async def read(source: Source, alive: bool | None) -> Listing[RayWorker]:
+async def read(gcs: GcsClient, alive: bool | None) -> Listing[RayWorker]:
     filters = {"alive": True} if alive else None
-    reply = await source.call(
+    reply = await gcs.call(
         "GetAllWorkerInfo", proto="workers", listing=True, limit=MAX_ROWS, filters=filters
     )
     found = [_worker(row) async for row in paced(reply.workers) if alive in (None, row.alive)]

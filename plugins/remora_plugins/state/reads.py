@@ -1,8 +1,7 @@
 """Reading what both lists and summaries are made of, with the filters that Ray can apply."""
 
 from remora.api import Agent
-from remora.api.provisional import Listing, RayActorDetails, RayObject, RayTask
-from remora_plugins.state.home import require_home
+from remora.api.provisional import Listing, RayActorDetails, RayObject, RayTask, require_home
 from remora_plugins.state.selection import Selection
 
 

@@ -1,4 +1,4 @@
-"""What each kind of state is read through."""
+"""What the readers of each kind of state need of a cluster, and share."""
 
 import asyncio
 import re
@@ -20,7 +20,7 @@ ID_DIGITS = {"job_id": 8, "actor_id": 32, "task_id": 48}
 _NODES_AT_ONCE = 32
 
 
-class Source(Protocol):
+class GcsClient(Protocol):
     connection: Connection
 
     async def call(self, name: str, *, listing: bool = False, **fields: Any) -> Any: ...
@@ -30,9 +30,9 @@ class Source(Protocol):
     async def node_setups(self) -> dict[str, RayNodeSetup]: ...
 
 
-def token_of(source: Source) -> str | None:
+def token_of(gcs: GcsClient) -> str | None:
     """Nodes want a token if their GCS does, and refuse one otherwise."""
-    return source.connection.token if source.connection.sends_token else None
+    return gcs.connection.token if gcs.connection.sends_token else None
 
 
 def binary_id(filter: Filter) -> bytes | None:
@@ -43,10 +43,10 @@ def binary_id(filter: Filter) -> bytes | None:
 
 
 async def from_each_node(
-    source: Source, ask: Callable[[str, RayNodeSetup], Awaitable[Listing[T]]]
+    gcs: GcsClient, ask: Callable[[str, RayNodeSetup], Awaitable[Listing[T]]]
 ) -> Listing[T]:
     """Join the nodes' answers and name those that gave none. If no node answers, raise."""
-    nodes, turn = await source.node_setups(), asyncio.Semaphore(_NODES_AT_ONCE)
+    nodes, turn = await gcs.node_setups(), asyncio.Semaphore(_NODES_AT_ONCE)
 
     async def try_node(id: str) -> Listing[T]:
         try:
