@@ -13,11 +13,16 @@ GROUP = "remora.plugins"
 API_VERSION = 1
 """A plugin states the version that it was written for, as `REMORA_API = 1`."""
 
+# Other plugins were free to take these names before ours came, and they keep them.
+_LATER_NAMES = {"dashboard", "inspect", "profiling", "ray_metrics"}
+
 
 def find_plugins(extra: Mapping[str, str] | None = None) -> list[EntryPoint]:
-    """Return plugins in load order. Ours come first, so they win any clash."""
+    """Return plugins in load order. Ours come first, so they win a clash."""
     installed = sorted(entry_points(group=GROUP), key=lambda e: (not is_built_in(e), e.name))
-    return installed + [EntryPoint(name, target, GROUP) for name, target in (extra or {}).items()]
+    found = installed + [EntryPoint(name, target, GROUP) for name, target in (extra or {}).items()]
+    kept = _LATER_NAMES.intersection(entry.name for entry in found if not is_built_in(entry))
+    return [entry for entry in found if not (is_built_in(entry) and entry.name in kept)]
 
 
 def find_plugins_preferring(name: str) -> list[EntryPoint]:

@@ -3,7 +3,9 @@
 import sys
 from pathlib import Path
 
-from support.plugins import write_plugins
+import pytest
+
+from support.plugins import assert_the_rest_serves, write_plugins
 from support.processes import free_port
 
 ECHO = """
@@ -53,6 +55,39 @@ async def test_a_plugin_keeps_a_path_that_the_dashboard_has_too(start_agent, tmp
     paths = (await agent.get("/remora/v1/openapi.json"))["paths"]
     assert (paths["/events"]["get"]["tags"], "/nodes/{id}" in paths) == (["older"], False)
     assert (await agent.plugin("dashboard"))["state"] == "running"
+
+
+async def test_a_plugin_with_pages_below_the_prefix_keeps_all_of_it(start_agent, tmp_path):
+    source = """
+        @table.get("/dashboard/{page:.*}")
+        async def older(agent, request):
+            return "mine"
+    """
+    agent = await start_agent(plugins=write_plugins(tmp_path, older=source))
+
+    for page in ("", "static/app.js", "metrics", "nodes"):
+        assert await agent.get(f"/dashboard/{page}") == "mine"
+
+
+@pytest.mark.parametrize("name", ["dashboard", "inspect", "profiling", "ray_metrics"])
+async def test_a_plugin_keeps_a_name_that_a_built_in_took_later(start_agent, tmp_path, name):
+    source = """
+        class Own(Settings):
+            title: str = ""
+
+        @hookimpl
+        def settings_type():
+            return Own
+
+        @table.get("/title")
+        async def title(agent, request):
+            return agent.settings(Own).title
+    """
+    plugins = write_plugins(tmp_path, **{name: source})
+    agent = await start_agent(plugins=plugins, config=f'[{name}]\ntitle = "mine"')
+
+    assert await agent.get("/title") == "mine"
+    await assert_the_rest_serves(agent)
 
 
 async def test_the_prefix_goes_with_the_plugin(start_agent):

@@ -12,6 +12,7 @@ from grpclib.exceptions import GRPCError
 from remora.testing import eventually
 from remora_plugins.ray_metrics.opencensus import REPORT
 from remora_plugins.ray_metrics.otlp import EXPORT
+from support.plugins import write_plugins
 
 
 def attributes(labels):
@@ -179,3 +180,19 @@ async def test_a_port_that_is_taken_is_left_alone_until_it_is_free(listening):
 
     assert await push(agent, gauge("sound", 1)) is Status.OK
     assert (await agent.plugin("ray_metrics"))["last_error"] is None
+
+
+async def test_a_plugin_keeps_a_name_that_ray_has_too(start_agent, spare_port, scrape, tmp_path):
+    source = """
+        @hookimpl
+        async def metrics():
+            return [Metric("ray_depth", 7, "Mine."), Metric("other", 1, "Mine too.")]
+    """
+    port, plugins = spare_port(), write_plugins(tmp_path, older=source)
+    agent = await start_agent(config=f"[ray_metrics]\nport = {port}", plugins=plugins)
+    agent.metrics_port = port
+    await push(agent, gauge("depth", 2), gauge("width", 3))
+
+    taken = await scrape(agent)
+
+    assert [taken.values(name) for name in ("ray_depth", "other", "ray_width")] == [[7], [1], [3]]

@@ -1,7 +1,9 @@
 """The files of cluster events, at sizes that real jobs would take too long to reach."""
 
 import msgspec
+import pytest
 
+from remora.api import NotFound
 from remora.api.provisional import RayEvent
 from remora_plugins.state import event_files
 
@@ -28,3 +30,8 @@ def test_an_event_that_is_written_twice_is_read_once_and_only_10_000_are(tmp_pat
     found = event_files.read(tmp_path)
 
     assert (found.rows, found.truncated) == (events[5:], 5)
+
+
+def test_a_log_directory_that_is_out_of_sight_is_not_an_empty_list(tmp_path):
+    with pytest.raises(NotFound, match="cannot read Ray's log directory"):
+        event_files.read(tmp_path / "in another container")

@@ -10,6 +10,7 @@ import pytest
 from remora.testing import eventually
 from support.ray import Ray, run_in
 
+JOB = "01000000"
 BROWSER = {"User-Agent": "Mozilla/5.0"}
 
 
@@ -28,7 +29,7 @@ async def head(ray, start_agent, published):
     await published(agent)
 
     async def reported():
-        done = await listed(agent, "tasks", func_or_class_name="leaf", state="FINISHED")
+        done = await listed(agent, "tasks", job_id=JOB, func_or_class_name="leaf", state="FINISHED")
         ended = [task for task in done["result"] if "stdout_end" in (task["task_log_info"] or {})]
         dozing = await listed(agent, "tasks", func_or_class_name="Clerk.doze", state="RUNNING")
         return len(ended) == 3 and dozing["result"]
@@ -87,7 +88,7 @@ async def test_the_client_prints_each_list_and_summary_without_complaint(head, c
 
 async def test_ray_logs_gives_just_one_task_of_another_node(head, side, cli):
     [twig] = (await listed(head, "tasks", name="twig"))["result"]
-    [doze] = (await listed(head, "tasks", func_or_class_name="Clerk.doze"))["result"]
+    [doze] = (await listed(head, "tasks", job_id=JOB, func_or_class_name="Clerk.doze"))["result"]
     [node] = (await listed(head, "nodes", node_name="side"))["result"]
     path = f"/api/v0/logs/stream?task_id={twig['task_id']}"
 
@@ -106,7 +107,7 @@ async def test_a_malformed_id_never_reaches_the_gcs_which_it_would_abort(head):
             reply = await ask(head, "tasks", **{column: id})
             assert (reply.status, "hex digits" in reply.text) == (400, True)
     assert (await listed(head, "actors", actor_id="01", job_id="0100"))["result"] == []
-    assert (await listed(head, "tasks", job_id="01000000"))["result"]
+    assert (await listed(head, "tasks", job_id=JOB))["result"]
 
 
 async def test_a_browser_sees_no_values_of_env_vars(head):
@@ -121,7 +122,12 @@ async def test_the_jobs_of_each_node_and_rays_own_lines_are_cluster_events(ray, 
     await side.submit("exit 1", submission_id="bad")
     await side.submit("true", submission_id="unready", runtime_env={"py_executable": "/absent"})
     line = {"event_id": "a1", "timestamp": 5, "severity": "ERROR", "source_type": "RAYLET"}
-    line |= {"host_name": "here", "pid": "7", "message": "one\\ntwo", "custom_fields": {}}
+    line |= {
+        "host_name": "here",
+        "pid": "7",
+        "message": "one\\ntwo",
+        "custom_fields": {"u": "s3://me:hush@b"},
+    }
     events = ray.temp_dir / "session_latest" / "logs" / "events"
     (events / "event_RAYLET.9.log").write_text(f'cut"}}\n{json.dumps(line)}\n{{"event_id": "cu')
 
@@ -132,6 +138,9 @@ async def test_the_jobs_of_each_node_and_rays_own_lines_are_cluster_events(ray, 
     first, *others = await cli.rows("cluster-events", "--detail")
 
     assert (first["severity"], first["message"]) == ("ERROR", "one\ntwo")
+    for path in ("/api/v0/cluster_events?detail=1", "/remora/v1/ray-events", "/events"):
+        shown = (await head.request("GET", path, headers=head.auth | BROWSER)).text
+        assert ("s3://" in shown, "hush" in shown) == (True, False), path
     by_job = {}
     for event in (event for event in others if event["source_type"] == "JOBS"):
         said = event["severity"], event["message"].partition(".")[0]

@@ -111,13 +111,14 @@ def require_home(agent: Agent) -> RayCluster:
     raise NotSupported("This agent has no Ray cluster; give it Ray's GCS as --gcs-address.")
 
 
-async def agents_by_ray_node(agent: Agent) -> dict[str, Node]:
+async def agents_by_ray_node(agent: Agent, *, with_own: bool = False) -> dict[str, Node]:
     """Return the other agents, by the id of the Ray node that each runs beside."""
     cluster = agent.find(Cluster)
     peers = await cluster.nodes() if cluster else []
     # A node has several after a reinstall, and the latest of the living is the one that works.
     ranked = sorted(peers, key=lambda peer: (peer.state == "alive", peer.heartbeat_time))
-    return {peer.ray_node_id: peer for peer in ranked if peer.ray_node_id and peer.id != agent.id}
+    wanted = (peer for peer in ranked if with_own or peer.id != agent.id)
+    return {peer.ray_node_id: peer for peer in wanted if peer.ray_node_id}
 
 
 def release_of(version: str) -> tuple[int, ...]:

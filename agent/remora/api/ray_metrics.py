@@ -18,7 +18,10 @@ _IS_FULL = (
 
 
 class Exposition(NamedTuple):
-    """Metrics that are already in Prometheus's text format. A `metrics` hook may return one."""
+    """One metric that is already in Prometheus's text format, which a `metrics` hook may give.
+
+    It is left out if another metric has one of its names.
+    """
 
     names: Set[str]
     text: bytes

@@ -1,11 +1,12 @@
 """What a Ray cluster is doing: the rows behind Ray's state API. Times are Unix milliseconds."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import msgspec
 
 from remora.model.ray import RayActor, RayPlacementGroup
+from remora.model.redaction import redact_runtime_env, redact_urls
 
 T = TypeVar("T")
 
@@ -230,3 +231,9 @@ class RayEvent(msgspec.Struct, frozen=True, kw_only=True):
     label: str = ""
     message: str = ""
     custom_fields: dict[str, Any] = {}
+
+    def redacted(self) -> Self:
+        fields = redact_runtime_env(self.custom_fields)
+        return msgspec.structs.replace(
+            self, message=redact_urls(self.message), custom_fields=fields
+        )

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from remora.api import Agent, Cluster, Machine, Node, NotFound, RayCluster, RayNode, RemoraError
-from remora.api.provisional import RayNodeStats
+from remora.api.provisional import RayNodeStats, agents_by_ray_node
 from remora_plugins.dashboard import rows
 from remora_plugins.dashboard.cache import Cache
 from remora_plugins.dashboard.gauges import Gauges
@@ -50,11 +50,8 @@ class Readings:
             raise NotFound(f"This agent does not run beside the Ray node {node_id[:100]!r}.")
         return await self._cache.get(f"own {node.id}", partial(self._measure, node))
 
-    async def _agents(self) -> dict[str | None, Node]:
-        """Return the agents by the id of their Ray node. Of two, the one that is alive."""
-        cluster = self._agent.find(Cluster)
-        agents = await cluster.nodes() if cluster else []
-        return {a.ray_node_id: a for a in sorted(agents, key=lambda a: a.state == "alive")}
+    async def _agents(self) -> dict[str, Node]:
+        return await agents_by_ray_node(self._agent, with_own=True)
 
     async def _read(self, node: RayNode, beside: Node | None) -> Reading:
         heartbeat = _machine_of(beside)

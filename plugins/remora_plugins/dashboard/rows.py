@@ -2,7 +2,7 @@
 
 import msgspec
 
-from remora.api import Gpu, Machine, RayNode, redact_runtime_env, redact_urls
+from remora.api import Gpu, Machine, RayNode, redact_urls
 from remora.api.provisional import (
     RayActorDetails,
     RayEvent,
@@ -166,15 +166,15 @@ def of_actor(details: RayActorDetails, reading: Reading, *, redact: bool) -> Jso
 
 
 def of_event(event: RayEvent, *, redact: bool) -> Json:
-    fields = redact_runtime_env(event.custom_fields) if redact else event.custom_fields
+    event = event.redacted() if redact else event
     return {
         "eventId": event.event_id,
         "sourceType": event.source_type,
         "sourceHostname": event.source_hostname,
         "sourcePid": event.source_pid,
-        "message": redact_urls(event.message) if redact else event.message,
+        "message": event.message,
         "timestamp": event.timestamp,
         "severity": event.severity,
         "label": event.label,
-        "customFields": camel_cased(fields),
+        "customFields": camel_cased(event.custom_fields),
     }

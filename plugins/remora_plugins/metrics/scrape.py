@@ -33,16 +33,23 @@ async def scrape_plugins(agent: Agent) -> bytes:
     hooks = agent.implementations("metrics")
     answers = await asyncio.gather(*(_collect(hook) for hook in hooks))
     taken = {_COLLECTED}
-    texts, outcomes = [], []
+    texts, outcomes, expositions = [], [], []
     for hook, answer in zip(hooks, answers, strict=True):
         text = None
         try:
-            text = None if answer is None else _text(answer, taken)
+            if answer is not None:
+                items = list(answer)
+                text = _text((item for item in items if not isinstance(item, Exposition)), taken)
+                expositions += [item for item in items if isinstance(item, Exposition)]
         except Exception as error:  # The answer may be anything, a generator that fails too.
             hook.report(f"its metrics are left out: {error}")
         texts.append(text or b"")
         help = "Whether a plugin's metrics are in this scrape."
         outcomes.append(Metric(_COLLECTED, text is not None, help, labels={"plugin": hook.plugin}))
+    for exposition in expositions:
+        if taken.isdisjoint(exposition.names):
+            taken.update(exposition.names)
+            texts.append(exposition.text)
     return b"".join([*texts, _text(outcomes, set())])
 
 
@@ -56,13 +63,9 @@ async def _collect(hook: Implementation) -> Iterable[Metric | Family | Expositio
     return None
 
 
-def _text(answer: Iterable[Metric | Family | Exposition], taken: set[str]) -> bytes:
-    items = list(answer)
-    written = [item for item in items if isinstance(item, Exposition)]
-    families = _grouped(item for item in items if not isinstance(item, Exposition))
-    names = {name for exposition in written for name in exposition.names}
-    for name in names & taken:
-        raise ValueError(f"the name {name!r} is taken")
+def _text(answer: Iterable[Metric | Family], taken: set[str]) -> bytes:
+    families = _grouped(answer)
+    names: set[str] = set()
     for family in families:
         own = {family.name, *(sample.name for sample in family.samples)}
         for name in own & (taken | names):
@@ -71,7 +74,7 @@ def _text(answer: Iterable[Metric | Family | Exposition], taken: set[str]) -> by
         names |= own
     text = prometheus_client.generate_latest(_Families(families))
     taken |= names
-    return b"".join([text, *(exposition.text for exposition in written)])
+    return text
 
 
 def _grouped(answer: Iterable[Metric | Family]) -> list[Family]:

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate
 
 from remora.api import Metric
 from remora.api.provisional import Exposition
@@ -49,7 +49,7 @@ class Family:
         return "".join(lines)
 
 
-def gauges_exposition(gauges: Iterable[Metric]) -> Exposition:
+def gauge_expositions(gauges: Iterable[Metric]) -> list[Exposition]:
     """Several of Ray's gauges end in `_total`, which a hook's own `Metric` may not."""
     lines: dict[str, list[str]] = {}
     for gauge in gauges:
@@ -57,7 +57,7 @@ def gauges_exposition(gauges: Iterable[Metric]) -> Exposition:
         if name not in lines:
             lines[name] = [f"# HELP {name} {gauge.help}\n# TYPE {name} gauge\n"]
         lines[name].append(f"{name}{{{_labels_as_text(*gauge.labels.items())}}} {gauge.value}\n")
-    return Exposition(lines.keys(), "".join(chain(*lines.values())).encode())
+    return [Exposition({name}, "".join(texts).encode()) for name, texts in lines.items()]
 
 
 @functools.lru_cache(1024)

@@ -1,18 +1,17 @@
 """Reading a push from an older Ray, such as 2.9."""
 
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from remora.api.provisional import load_proto
-from remora_plugins.ray_metrics.points import Buckets, Kind, Point, describe, label
+from remora_plugins.ray_metrics.points import Buckets, Kind, Point, cached_if_short, describe, label
 
 _PROTO = load_proto(Path(__file__).with_name("reporter.proto"))
 REPORT = _PROTO.methods["ReportOCMetrics"]
 HEALTH_CHECK = _PROTO.methods["HealthCheck"]
 
-_label = functools.lru_cache(4096)(label)
+_label = cached_if_short(label)
 
 
 def points(message: bytes) -> Iterator[Point]:

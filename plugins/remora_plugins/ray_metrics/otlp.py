@@ -1,12 +1,11 @@
 """Reading a push in OpenTelemetry's protocol."""
 
-import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from remora.api.provisional import load_proto
-from remora_plugins.ray_metrics.points import Buckets, Point, describe, label
+from remora_plugins.ray_metrics.points import Buckets, Point, cached_if_short, describe, label
 
 _PROTO = load_proto(Path(__file__).with_name("otlp.proto"))
 EXPORT = _PROTO.methods["Export"]
@@ -27,7 +26,9 @@ def _points(metric: Any) -> Iterator[Point]:
         return
     data = getattr(metric, form)
     kind = "histogram" if form == "histogram" else "counter" if data.monotonic else "gauge"
-    about = describe(metric.name, kind, metric.description, summed=metric.name in _SUMMED)
+    about = describe(metric.name, kind, metric.description)
+    if metric.name in _SUMMED:
+        about = about._replace(summed=True)
     seen = set()
     for point in data.points:
         value: float | Buckets
@@ -43,7 +44,7 @@ def _points(metric: Any) -> Iterator[Point]:
         yield Point(about, labels, value, adds)
 
 
-@functools.lru_cache(4096)
+@cached_if_short
 def _label(encoded: bytes) -> tuple[str, str]:
     attribute = _PROTO.messages["Attribute"].FromString(encoded)
     return label(attribute.key, attribute.value.text)

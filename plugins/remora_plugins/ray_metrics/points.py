@@ -2,11 +2,15 @@
 
 import functools
 import re
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Sized
+from typing import Literal, NamedTuple, TypeVar
 
 Kind = Literal["gauge", "counter", "histogram"]
 
+T = TypeVar("T")
+
 _LONGEST_HELP = 1000
+_LONGEST_CACHED = 1000
 
 
 class Description(NamedTuple):
@@ -14,7 +18,7 @@ class Description(NamedTuple):
     kind: Kind
     help: str
     """Escaped for Prometheus's text format."""
-    summed: bool
+    summed: bool = False
     """Whether it is exported without `WorkerId`, as the sum over the node's workers."""
 
 
@@ -34,12 +38,22 @@ class Point(NamedTuple):
     """Whether it adds to the series, and does not replace it."""
 
 
-@functools.lru_cache(1024)
-def describe(name: bytes, kind: Kind, help: bytes, summed: bool = False) -> Description:
+def cached_if_short(function: Callable[..., T]) -> Callable[..., T]:
+    """Each push repeats the same few texts. Long ones are not kept, since no limit counts them."""
+    cached = functools.lru_cache(4096)(function)
+
+    def call(*texts: Sized) -> T:
+        return (cached if sum(map(len, texts)) <= _LONGEST_CACHED else function)(*texts)
+
+    return call
+
+
+@cached_if_short
+def describe(name: bytes, kind: Kind, help: bytes) -> Description:
     exported = "ray_" + re.sub(rb"\W", b"_", name).decode()
     if kind == "counter":
         exported = exported.removesuffix("_total") + "_total"
-    return Description(exported, kind, _escaped(help[:_LONGEST_HELP]), summed)
+    return Description(exported, kind, _escaped(help[:_LONGEST_HELP]))
 
 
 def label(key: bytes, value: bytes) -> tuple[str, str]:

@@ -1,11 +1,10 @@
 """The series that Ray's processes have pushed: adding up, expiring and bounding them."""
 
-import asyncio
 import time
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 
 from remora.api import Agent, Metric
-from remora.api.provisional import Exposition
+from remora.api.provisional import Exposition, paced
 from remora_plugins.ray_metrics.family import Family, Process, Series, added, size_of
 from remora_plugins.ray_metrics.points import Buckets, Point
 from remora_plugins.ray_metrics.settings import RayMetricsSettings
@@ -16,8 +15,6 @@ _GAUGE_LIFETIME = 2
 _PROCESS_LIFETIME = 6
 _LONGEST_SERIES_NAME = 2048
 _MOST_REPORTS = 20
-# Work is done in pieces of this many series, so that a huge metric does not hold up requests.
-_PIECE = 2000
 
 
 class Refused(Exception):
@@ -37,13 +34,11 @@ class Registry:
 
     async def record(self, points: Iterable[Point]) -> None:
         now = time.monotonic()
-        for count, point in enumerate(points, 1):
+        async for point in paced(points):
             try:
                 self._record(point, now)
             except Refused as refusal:
                 self._note_refusal(point.about.name[:100], refusal)
-            if count % _PIECE == 0:
-                await asyncio.sleep(0)
 
     async def expire(self) -> None:
         now, interval = time.monotonic(), self._settings.export_interval
@@ -59,18 +54,10 @@ class Registry:
             if not family.series:
                 self._names -= self._families.pop(name).names
 
-    async def exposition(self, without: Set[str]) -> Exposition:
+    async def expositions(self) -> list[Exposition]:
         await self.expire()
-        names: set[str] = set()
-        texts, since_pause = [], 0
-        for family in list(self._families.values()):
-            if family.names.isdisjoint(without):
-                names |= family.names
-                texts.append(family.text().encode())
-            if (since_pause := since_pause + family.size) > _PIECE:
-                since_pause = 0
-                await asyncio.sleep(0)
-        return Exposition(names, b"".join(texts))
+        families = paced(list(self._families.values()))
+        return [Exposition(family.names, family.text().encode()) async for family in families]
 
     def own_metrics(self) -> Iterator[Metric]:
         yield Metric("remora_ray_series", self._size, "Series kept from Ray's pushes.")

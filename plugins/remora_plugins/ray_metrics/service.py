@@ -51,12 +51,12 @@ class Exporter:
     async def collect(self) -> Iterable[Metric | Exposition]:
         if self._registry is None:
             return []
-        from remora_plugins.ray_metrics.family import gauges_exposition
+        from remora_plugins.ray_metrics.family import gauge_expositions
 
         groups = await asyncio.gather(*(source.measure() for source in self._sources.values()))
-        measured = gauges_exposition(chain(*groups))
-        pushed = await self._registry.exposition(without=measured.names)
-        return chain([measured, pushed], self._registry.own_metrics())
+        measured = gauge_expositions(chain(*groups))
+        pushed = await self._registry.expositions()
+        return chain(measured, pushed, self._registry.own_metrics())
 
     def _source(self, temp_dir: Path | None) -> Source:
         from remora_plugins.ray_metrics.registry import Registry

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from remora.api import Agent, Metric, RayCluster, RayClusters, RayNode, Unavailable
-from remora.api.provisional import head_address, home_cluster, metrics_setup
+from remora.api.provisional import has_full_ray, head_address, home_cluster, metrics_setup
 from remora_plugins.ray_metrics import discovery
 from remora_plugins.ray_metrics.node import LocalNode
 from remora_plugins.ray_metrics.registry import Registry
@@ -88,21 +88,21 @@ class Source(ABC):
             self._sees_raylets, self._ray_exports = True, setup.full
         elif self._sees_raylets:
             return None  # It has ended, and the GCS has yet to notice.
+        else:
+            self._ray_exports = await has_full_ray(self._agent.ray_python)
         return await asyncio.to_thread(LocalNode, self._agent, cluster, identity, record, setup)
 
     async def _adjust_listeners(self) -> None:
         setup = self._node.setup if self._node else None
         # A raylet that is out of sight may be of either kind, which trying the port tells.
         unseen = setup is not None and setup.raylet_pid is None
-        wanted = {self._early_port or (setup and setup.port)}
-        if self._ray_exports:
-            wanted = {setup and setup.port} if unseen else set()
+        # Ray's own port is not tried again: if we got it while Ray is down, Ray could not start.
+        wanted = set() if self._ray_exports else {self._early_port or (setup and setup.port)}
         for port in self._listeners.keys() - wanted:
             self._listeners.pop(port).close()
         for port in filter(None, wanted - self._listeners.keys()):
             try:
                 await self._listen(port)
-                self._ray_exports = False
             except OSError as error:
                 if unseen:
                     self._ray_exports = True

@@ -29,12 +29,18 @@ def append(log_dir: Path, event: RayEvent) -> None:
 
 
 def read(log_dir: Path) -> Listing[RayEvent]:
+    if not os.access(log_dir, os.R_OK | os.X_OK):
+        raise NotFound(f"The agent cannot read Ray's log directory, {log_dir}.")
     directory = LogDirectory(log_dir)
     found: Listing[RayEvent] = Listing([])
     for name in directory.names("events/event_*.log"):
-        with contextlib.suppress(NotFound):
-            if events := list(_parse(read_tail(directory.file(name), _READ_BYTES))):
-                found = newest([*found.rows, *events], found.truncated)
+        try:
+            events = list(_parse(read_tail(directory.file(name), _READ_BYTES)))
+        except NotFound:
+            if (log_dir / name).is_file():  # Otherwise it has just been rotated.
+                raise NotFound(f"The agent cannot read Ray's file {name}.") from None
+            continue
+        found = newest([*found.rows, *events], found.truncated) if events else found
     return found
 
 

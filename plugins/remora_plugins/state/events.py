@@ -5,14 +5,24 @@ import asyncio
 import msgspec
 from aiohttp import web
 
-from remora.api import Agent, Cluster, Node, NotFound, RemoraError, Routes
-from remora.api.provisional import Listing, RayEvent, require_home
+from remora.api import (
+    Agent,
+    Cluster,
+    Node,
+    NotFound,
+    RayNode,
+    RemoraError,
+    Routes,
+    Unavailable,
+    from_browser,
+)
+from remora.api.provisional import Listing, RayEvent, agents_by_ray_node, paced, require_home
 from remora_plugins.state import event_files
 
 table = Routes()
 
 _ROUTE = "/remora/v1/ray-events"
-_PEERS_AT_ONCE = 8
+_NODES_AT_ONCE = 8
 
 
 @table.get(_ROUTE, reply=Listing[RayEvent])
@@ -21,7 +31,10 @@ async def node_events(agent: Agent, request: web.Request) -> Listing[RayEvent]:
     node = await require_home(agent).local_node()
     if node is None:
         raise NotFound("No Ray node of this cluster runs on this machine.")
-    return await asyncio.to_thread(event_files.read, node.log_dir)
+    found = await asyncio.to_thread(event_files.read, node.log_dir)
+    if from_browser(request):
+        found.rows[:] = [event.redacted() async for event in paced(found.rows)]
+    return found
 
 
 class ClusterEvents:
@@ -29,32 +42,43 @@ class ClusterEvents:
         self._agent = agent
 
     async def recent(self) -> Listing[RayEvent]:
-        home, cluster = require_home(self._agent), self._agent.find(Cluster)
+        home = require_home(self._agent)
         nodes, local = await home.nodes(), await home.local_node()
-        problems = {node.id: "no agent runs beside it." for node in nodes if node.alive}
+        peers, turn = await agents_by_ray_node(self._agent), asyncio.Semaphore(_NODES_AT_ONCE)
         found: Listing[RayEvent] = Listing([])
-        if local:
-            found = await asyncio.to_thread(event_files.read, local.log_dir)
-            problems.pop(local.id, None)
-        turn = asyncio.Semaphore(_PEERS_AT_ONCE)
+        answered, missing = [], []
 
-        async def add(cluster: Cluster, peer: Node, node_id: str) -> None:
+        async def add(node: RayNode) -> None:
             nonlocal found
             try:
                 async with turn:
-                    theirs = await cluster.get(peer, _ROUTE, {}, Listing[RayEvent], wait=2)
+                    if local and local.id == node.id:
+                        theirs = await asyncio.to_thread(event_files.read, node.log_dir)
+                    else:
+                        theirs = await self._ask(peers.get(node.id))
             except RemoraError as error:
-                if node_id in problems:
-                    old = error.code == "no_route"
-                    problems[node_id] = "its agent is too old to send them." if old else str(error)
+                if node.alive:
+                    missing.append(f"Ray's node {node.id[:8]} is left out: {error}")
                 return
+            answered.append(node)
             truncated = found.truncated + theirs.truncated
             found = event_files.newest([*found.rows, *theirs.rows], truncated)
-            problems.pop(node_id, None)
 
-        if cluster:
-            peers = (p for p in await cluster.nodes() if p.id != self._agent.id)
-            living = (p for p in peers if p.state != "dead")
-            await asyncio.gather(*(add(cluster, p, p.ray_node_id) for p in living if p.ray_node_id))
-        missing = [f"Ray's node {id[:8]} is left out: {why}" for id, why in problems.items()]
+        await asyncio.gather(*map(add, nodes))
+        if missing and not answered:
+            raise Unavailable(" ".join(missing[:3]))
         return msgspec.structs.replace(found, missing=missing)
+
+    async def _ask(self, peer: Node | None) -> Listing[RayEvent]:
+        if peer is None or peer.state == "dead":
+            raise NotFound("No agent runs beside it.")
+        try:
+            cluster = self._agent.require(Cluster)
+            found: Listing[RayEvent] = await cluster.get(
+                peer, _ROUTE, {}, Listing[RayEvent], wait=2
+            )
+        except RemoraError as error:
+            if error.code == "no_route":
+                raise NotFound("Its agent is older, or has the plugin 'state' off.") from None
+            raise
+        return found

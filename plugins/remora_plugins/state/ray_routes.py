@@ -137,7 +137,8 @@ async def list_runtime_envs(agent: Agent, request: web.Request) -> object:
 async def list_cluster_events(agent: Agent, request: web.Request) -> object:
     """The events of all nodes, oldest first, for `ray list cluster-events`."""
     page = await _page(agent, request, columns.CLUSTER_EVENTS)
-    await page.add(await agent.require(RayEvents).recent(), rows.of_event)
+    to_row = partial(rows.of_event, redact=from_browser(request))
+    await page.add(await agent.require(RayEvents).recent(), to_row)
     return await page.send(request)
 
 

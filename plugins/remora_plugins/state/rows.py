@@ -185,7 +185,8 @@ def of_runtime_env(environment: RayRuntimeEnv, *, redact: bool) -> Row:
     }
 
 
-def of_event(event: RayEvent) -> Row:
+def of_event(event: RayEvent, *, redact: bool) -> Row:
+    event = event.redacted() if redact else event
     return {
         "severity": event.severity,
         "time": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.timestamp)),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from remora.api.provisional import RayTask
 from remora_plugins.state.rows import Row
 
-# The trace viewer knows its colours by these names.
+# The colour that Ray's timeline gives each kind of span, by the trace viewer's name for it.
 _COLOURS = {
     "task": "rail_response",
     "task:deserialize_arguments": "rail_load",

@@ -119,8 +119,16 @@ class Registry:
         self._taken |= claims
 
     def _drop_replaced_routes(self) -> None:
-        for plugin in self.plugins.values():
-            routes = plugin.declared.get("routes", [])
-            for route in [route for route in routes if route.replaceable]:
-                if contracts.identity("routes", route) in self._taken:
-                    routes.remove(route)
+        """A page with relative URLs needs all that is below its path, so it gives way whole."""
+        tables = [plugin.declared.get("routes", []) for plugin in self.plugins.values()]
+        routes = [route for table in tables for route in table]
+        fixed = [f"{route.path}/" for route in routes if not route.replaceable]
+        pages = (f"{route.path.rstrip('/')}/" for route in routes if route.mirrors)
+        lost = tuple(page for page in pages if any(path.startswith(page) for path in fixed))
+
+        def replaced(route: Route) -> bool:
+            taken = contracts.identity("routes", route) in self._taken
+            return taken or f"{route.path}/".startswith(lost)
+
+        for table in tables:
+            table[:] = [route for route in table if not (route.replaceable and replaced(route))]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+from remora.api import NotFound, Unavailable
 from remora.api.provisional import (
     Filter,
     Listing,
@@ -34,6 +35,8 @@ class GcsState:
         self._gcs = gcs
         # Reading 10,000 tasks takes about 30 MB for a moment, so such reads take turns.
         self._long_read = asyncio.Semaphore(2)
+        self._nodes: dict[str, RayNodeSetup] = {}
+        self._lookup = asyncio.Lock()
 
     async def tasks(
         self, *filters: Filter, limit: int = MAX_ROWS, drivers: bool = False
@@ -61,7 +64,17 @@ class GcsState:
         return await self._gcs.node_setups()
 
     async def node_stats(self, node_id: str) -> RayNodeStats:
-        return await raylets.read_stats(self._gcs, node_id)
+        # A node's address never changes, and finding it lists all nodes.
+        async with self._lookup:
+            if node_id not in self._nodes:
+                self._nodes = await self._gcs.node_setups()
+        if (node := self._nodes.get(node_id)) is None:
+            raise NotFound(f"Ray has no living node {node_id[:100]!r}.")
+        try:
+            return await raylets.read_stats(self._gcs, node)
+        except Unavailable:
+            self._nodes.pop(node_id, None)  # It may have died.
+            raise
 
     async def usage(self) -> RayUsage:
         return await usage.read(self._gcs)

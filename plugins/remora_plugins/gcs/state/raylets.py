@@ -3,7 +3,6 @@
 import contextlib
 from typing import Any
 
-from remora.api import NotFound
 from remora.api.provisional import (
     Listing,
     RayLiveWorker,
@@ -25,10 +24,7 @@ from remora_plugins.gcs.state.task_states import state_names
 from remora_plugins.gcs.wire import Release, enum_name, optional_id, proto, text
 
 
-async def read_stats(gcs: GcsClient, node_id: str) -> RayNodeStats:
-    node = (await gcs.node_setups()).get(node_id)
-    if node is None:
-        raise NotFound(f"Ray has no living node {node_id[:100]!r}.")
+async def read_stats(gcs: GcsClient, node: RayNodeSetup) -> RayNodeStats:
     release, reply = await gcs.release(), await _call(gcs, node, "GetNodeStats")
     store = reply.store
     return RayNodeStats(
