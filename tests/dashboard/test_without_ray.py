@@ -32,6 +32,7 @@ async def test_other_plugins_routes_answer_below_the_prefix_as_at_the_root(start
     assert await agent.get("/dashboard/echo/a%2Fb?c=%26/d") == await agent.get(
         "/echo/a%2Fb?c=%26/d"
     )
+    assert (await agent.request("GET", "/dashboard/memory_profile?pid=1")).status == 501
     assert await agent.get("/dashboard/mine") == "/dashboard/mine"
     assert (await agent.request("GET", "/dashboard/echo/a", headers={})).status == 401
     assert (await agent.request("POST", "/dashboard/echo/a")).status == 405

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from remora.api import Agent, NotFound, Routes
+from remora.api import Agent, NotFound, NotSupported, Routes
 from remora_plugins.dashboard.envelope import success
 
 if TYPE_CHECKING:
@@ -42,6 +42,12 @@ async def grafana_health(agent: Agent, request: web.Request) -> object:
 async def platform_events(agent: Agent, request: web.Request) -> object:
     """A 404, which is the one answer that hides the Platform Events tab."""
     raise NotFound("Remora does not collect the events of Kubernetes.")
+
+
+@table.get("/dashboard/memory_profile")
+async def memory_profile(agent: Agent, request: web.Request) -> web.Response:
+    """A 501, for the UI's link to a memory profile."""
+    raise NotSupported("Remora serves no memory profiles; run memray on the node yourself.")
 
 
 def _site(agent: Agent) -> "Site":

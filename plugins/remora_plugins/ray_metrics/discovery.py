@@ -12,9 +12,9 @@ FILE_NAME = "prom_metrics_service_discovery.json"
 
 
 async def target_groups(agent: Agent) -> list[dict[str, object]]:
-    """An unreachable agent stays a target, so that Prometheus shows it as down."""
+    """An unreachable agent is a target until it counts as dead, so Prometheus shows it as down."""
     cluster = agent.find(Cluster)
-    urls = [node.url for node in await cluster.nodes()] if cluster else [agent.url]
+    urls = [n.url for n in await cluster.nodes() if n.state != "dead"] if cluster else [agent.url]
     parts = [urlsplit(url) for url in sorted(set(urls))]
     return [
         {"labels": {"job": "ray", **labels}, "targets": targets}

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeVar
 
 Kind = Literal["gauge", "counter", "histogram"]
@@ -42,7 +42,7 @@ def cached_if_short(function: Callable[..., T]) -> Callable[..., T]:
     """Each push repeats the same few texts. Long ones are not kept, since no limit counts them."""
     cached = functools.lru_cache(4096)(function)
 
-    def call(*texts: Sized) -> T:
+    def call(*texts: bytes | str) -> T:
         return (cached if sum(map(len, texts)) <= _LONGEST_CACHED else function)(*texts)
 
     return call

@@ -122,9 +122,9 @@ class Registry:
         """A page with relative URLs needs all that is below its path, so it gives way whole."""
         tables = [plugin.declared.get("routes", []) for plugin in self.plugins.values()]
         routes = [route for table in tables for route in table]
-        fixed = [f"{route.path}/" for route in routes if not route.replaceable]
+        fixed = [route.path for route in routes if not route.replaceable]
         pages = (f"{route.path.rstrip('/')}/" for route in routes if route.mirrors)
-        lost = tuple(page for page in pages if any(path.startswith(page) for path in fixed))
+        lost = tuple(page for page in pages if any(_contests(path, page) for path in fixed))
 
         def replaced(route: Route) -> bool:
             taken = contracts.identity("routes", route) in self._taken
@@ -132,3 +132,8 @@ class Registry:
 
         for table in tables:
             table[:] = [route for route in table if not (route.replaceable and replaced(route))]
+
+
+def _contests(path: str, page: str) -> bool:
+    """Whether a route is that page, or a pattern below it. A plain path below it does no harm."""
+    return path.rstrip("/") == page.rstrip("/") or (path.startswith(page) and "{" in path)
