@@ -1,6 +1,7 @@
 import json
+import socket
 
-from support.commands import assert_refused, run
+from support.commands import assert_refused, run, started
 from support.processes import free_port
 from support.tls import Authority
 
@@ -24,6 +25,13 @@ async def test_an_address_that_cannot_be_an_agent_says_what_to_pass(agent):
     done = run(agent, "status", "--address", "http://me:hunter2@127.0.0.1:1")
     assert_refused(done, "--headers")
     assert "hunter2" not in done.stderr
+
+
+async def test_a_gcs_that_hangs_is_not_waited_for_in_silence(agent):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        async with started(agent, "job", "inspect", "j", "--address", address) as command:
+            assert b"pass an agent's URL" in await command.stderr.readline()
 
 
 async def test_the_token_comes_from_where_ray_finds_it_or_from_headers(agent):

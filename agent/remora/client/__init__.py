@@ -49,7 +49,7 @@ class Client:
         notify: Callable[[str], None] = lambda message: None,
         progress: Callable[[str, int, int], None] = lambda name, sent, total: None,
     ) -> None:
-        self.url = agent_url(address, token)
+        self.url = agent_url(address, token, notify)
         self.timeout = timeout
         self.patience = patience
         self.notify = notify

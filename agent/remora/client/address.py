@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import os
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from remora.model.addresses import split_address
@@ -15,7 +16,7 @@ VARIABLES = ("REMORA_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
 _PROBE_SECONDS = 5
 
 
-def agent_url(address: str | None, token: str | None) -> str:
+def agent_url(address: str | None, token: str | None, notify: Callable[[str], None]) -> str:
     """Return the URL for `address`, or for the first of `VARIABLES` that is set."""
     sources = [("The address", address), *((name, os.environ.get(name)) for name in VARIABLES)]
     source, given = next(((name, value.strip()) for name, value in sources if value), ("", "auto"))
@@ -29,10 +30,10 @@ def agent_url(address: str | None, token: str | None) -> str:
         raise BadRequest(
             f"{source} is {given!r}; pass an agent's URL, such as --address {DEFAULT_URL}."
         ) from None
-    return f"http://{_locate(given, token) if _is_not_http(given) else given}"
+    return f"http://{_locate(given, token) if _is_not_http(given, notify) else given}"
 
 
-def _is_not_http(address: str) -> bool:
+def _is_not_http(address: str, notify: Callable[[str], None]) -> bool:
     """Whether something else listens there. If nothing does, the first request will say so."""
     with contextlib.closing(http.client.HTTPConnection(address, timeout=_PROBE_SECONDS)) as probe:
         try:
@@ -40,6 +41,12 @@ def _is_not_http(address: str) -> bool:
             probe.getresponse().close()
         except (http.client.HTTPException, ConnectionResetError):
             return True
+        except TimeoutError:
+            # A GCS that hangs looks like an agent that is still starting, so we go on waiting.
+            notify(
+                f"{address} does not answer. If that is a GCS, it cannot name an agent now; "
+                f"pass an agent's URL, such as --address {DEFAULT_URL}."
+            )
         except (OSError, UnicodeError):
             pass
     return False
