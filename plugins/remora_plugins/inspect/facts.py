@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from remora.api import Agent, Job, JobDetails, Jobs, RayCluster, RayClusters, now_ms
 from remora.api.provisional import JobProcess, home_cluster
+from remora_plugins.inspect.best_effort import BestEffortReader
 from remora_plugins.inspect.job_processes import find_processes
 from remora_plugins.inspect.ray_facts import RayFacts, read_job, read_surroundings
 from remora_plugins.inspect.settings import InspectSettings
-from remora_plugins.inspect.sources import Sources
 
 
 @dataclass(kw_only=True)
@@ -44,23 +44,23 @@ async def gather_facts(
         missing=missing,
         only_processes=only_processes,
     )
-    sources, root = Sources(missing), None
+    reader, root = BestEffortReader(missing), None
     if submission and submission.owner == agent.id:
         facts.last_output = _last_output(agent, submission)
         tree = agent.trees.find(submission.attempt_key)
         root = tree.root if tree else None
-    if cluster := _cluster_of(agent, job, facts.ray, sources):
-        await read_job(cluster, job, facts.ray, sources)
+    if cluster := _cluster_of(agent, job, facts.ray, reader):
+        await read_job(cluster, job, facts.ray, reader)
     facts.time = now_ms()
     async with asyncio.TaskGroup() as group:
         if cluster and facts.ray.living and not only_processes:
-            group.create_task(read_surroundings(cluster, facts.ray, sources))
-        facts.processes = await find_processes(agent, cluster, facts.ray, root, sources)
+            group.create_task(read_surroundings(cluster, facts.ray, reader))
+        facts.processes = await find_processes(agent, cluster, facts.ray, root, reader)
     return facts
 
 
 def _cluster_of(
-    agent: Agent, job: Job | JobDetails, ray: RayFacts, sources: Sources
+    agent: Agent, job: Job | JobDetails, ray: RayFacts, reader: BestEffortReader
 ) -> RayCluster | None:
     if isinstance(job, JobDetails):
         return home_cluster(agent)
@@ -73,7 +73,7 @@ def _cluster_of(
     if not job.private_cluster and (home := home_cluster(agent)):
         return home
     ray.complete = False
-    sources.note("This agent does not reach the job's Ray cluster.")
+    reader.note("This agent does not reach the job's Ray cluster.")
     return None
 
 

@@ -8,27 +8,31 @@ from msgspec.structs import replace
 
 from remora.api import Agent, Cluster, Node, NotFound, RayCluster, RayDriver, RemoraError
 from remora.api.provisional import JobProcess, agents_by_ray_node
+from remora_plugins.inspect.best_effort import BestEffortReader
 from remora_plugins.inspect.local_processes import MOST_PER_NODE, of_ray_jobs, of_tree
 from remora_plugins.inspect.ray_facts import RayFacts
-from remora_plugins.inspect.sources import Sources
 
 _MOST_NODES = 100
 _PEER_SECONDS = 3
 
 
 async def find_processes(
-    agent: Agent, cluster: RayCluster | None, ray: RayFacts, root: int | None, sources: Sources
+    agent: Agent,
+    cluster: RayCluster | None,
+    ray: RayFacts,
+    root: int | None,
+    reader: BestEffortReader,
 ) -> list[JobProcess]:
     """`root` is that of the job's tree, if that runs on this agent."""
 
     async def own_tree() -> list[JobProcess]:
         return await of_tree(agent, root) if root else []
 
-    tree, nodes = await asyncio.gather(own_tree(), _of_nodes(agent, cluster, ray, sources))
+    tree, nodes = await asyncio.gather(own_tree(), _of_nodes(agent, cluster, ray, reader))
     if any(len(found) >= MOST_PER_NODE for found in (tree, *nodes)):
-        sources.note(f"Only the first {MOST_PER_NODE} processes of a node were read.")
+        reader.note(f"Only the first {MOST_PER_NODE} processes of a node were read.")
     if any(process.name == "raylet" for process in tree):
-        sources.note("The job has started a Ray of its own, whose tasks were not read.")
+        reader.note("The job has started a Ray of its own, whose tasks were not read.")
     drivers = {driver.pid for driver in ray.drivers if driver.alive}
     tree = [replace(p, role="driver") if p.imports_ray and p.pid in drivers else p for p in tree]
     in_tree = {(process.pid, process.start_time) for process in tree}
@@ -36,13 +40,13 @@ async def find_processes(
 
 
 async def _of_nodes(
-    agent: Agent, cluster: RayCluster | None, ray: RayFacts, sources: Sources
+    agent: Agent, cluster: RayCluster | None, ray: RayFacts, reader: BestEffortReader
 ) -> list[list[JobProcess]]:
     if not (cluster and ray.living):
         return []
     known = _known_pids(ray)
-    local = await sources.ask("this node's workers", cluster.local_node())
-    beside = await sources.ask("other nodes' workers", agents_by_ray_node(agent)) or {}
+    local = await reader.ask("this node's workers", cluster.local_node())
+    beside = await reader.ask("other nodes' workers", agents_by_ray_node(agent)) or {}
 
     async def read(node_id: str) -> list[JobProcess]:
         pids = sorted(known[node_id])[:MOST_PER_NODE]
@@ -55,13 +59,13 @@ async def _of_nodes(
     # A node on which Ray knows of nothing may still have a worker that is starting.
     ids = sorted(ray.nodes, key=lambda id: not known[id])
     if len(ids) > _MOST_NODES:
-        sources.note(f"The processes of only {_MOST_NODES} of {len(ids)} nodes were read.")
-    asked = (
-        sources.ask(f"the processes on {ray.node_name(id)!r}", read(id))
+        reader.note(f"The processes of only {_MOST_NODES} of {len(ids)} nodes were read.")
+    names = {
+        id: ray.node_name(id)
         for id in ids[:_MOST_NODES]
         if known[id] or id in beside or (local and local.id == id)
-    )
-    return [found for found in await asyncio.gather(*asked) if found]
+    }
+    return list((await reader.ask_nodes("the processes", names, read)).values())
 
 
 async def _ask_peer(

@@ -20,7 +20,7 @@ from remora.api.provisional import (
     RayUsage,
     RayWorker,
 )
-from remora_plugins.inspect.sources import Sources
+from remora_plugins.inspect.best_effort import BestEffortReader
 from remora_plugins.inspect.tasks import Task, Tasks, count_by_name, decode, read_tasks
 
 _MOST_DRIVERS = 8
@@ -109,27 +109,27 @@ class RayFacts:
 
 
 async def read_job(
-    cluster: RayCluster, job: Job | JobDetails, ray: RayFacts, sources: Sources
+    cluster: RayCluster, job: Job | JobDetails, ray: RayFacts, reader: BestEffortReader
 ) -> None:
-    drivers = await sources.ask("what Ray knows", _drivers(cluster, job))
+    drivers = await reader.ask("what Ray knows", _drivers(cluster, job))
     if drivers is None:
         ray.silent_gcs, ray.complete = cluster.address, False
         return
     if len(drivers) > _MOST_DRIVERS:
-        sources.note(f"Only {_MOST_DRIVERS} of the job's {len(drivers)} drivers were read.")
+        reader.note(f"Only {_MOST_DRIVERS} of the job's {len(drivers)} drivers were read.")
     newest = sorted(drivers, key=lambda driver: (driver.alive, driver.start_time), reverse=True)
     ray.drivers = [driver for driver in drivers if driver in newest[:_MOST_DRIVERS]]
     if not drivers:
         if isinstance(job, Job) and job.drivers:
-            sources.note("The Ray cluster that the job ran on has been replaced.")
+            reader.note("The Ray cluster that the job ran on has been replaced.")
         return
     ids, state = [driver.id for driver in ray.drivers], cluster.state
     tasks, actors, nodes, groups, workers = await asyncio.gather(
-        sources.ask("the job's tasks", read_tasks(cluster, ids), _TASKS_SECONDS),
-        sources.ask("the job's actors", _actors(cluster, ids)),
-        sources.ask("Ray's nodes", cluster.nodes()),
-        sources.ask("Ray's placement groups", state.placement_groups()),
-        sources.ask("Ray's workers", state.workers(alive=True)),
+        reader.ask("the job's tasks", read_tasks(cluster, ids), _TASKS_SECONDS),
+        reader.ask("the job's actors", _actors(cluster, ids)),
+        reader.ask("Ray's nodes", cluster.nodes()),
+        reader.ask("Ray's placement groups", state.placement_groups()),
+        reader.ask("Ray's workers", state.workers(alive=True)),
     )
     ray.tasks, ray.actors, ray.groups = tasks or Tasks(), actors or [], groups or []
     ray.nodes = {node.id: node for node in nodes or () if node.alive}
@@ -139,9 +139,9 @@ async def read_job(
     all_living = len(ray.living) == sum(driver.alive for driver in drivers)
     ray.complete = all_living and None not in (tasks, actors, nodes, groups)
     if unread := ray.tasks.unread.total():
-        sources.note(f"{unread:,} tasks were only counted, and are in no other list.")
+        reader.note(f"{unread:,} tasks were only counted, and are in no other list.")
     if uncounted := ray.tasks.uncounted + ray.tasks.dropped:
-        sources.note(f"The counts lack {uncounted:,} tasks that Ray has forgotten or did not send.")
+        reader.note(f"The counts lack {uncounted:,} tasks that Ray has forgotten or did not send.")
 
 
 def _place_retries(tasks: Tasks, workers: list[RayWorker]) -> None:
@@ -153,26 +153,25 @@ def _place_retries(tasks: Tasks, workers: list[RayWorker]) -> None:
             tasks.rows[position] = replace(task, worker_id=worker.id, node_id=worker.node_id)
 
 
-async def read_surroundings(cluster: RayCluster, ray: RayFacts, sources: Sources) -> None:
-    async def read_node(id: str) -> None:
-        what = f"the object store on {ray.node_name(id)!r}"
-        if stats := await sources.ask(what, cluster.state.node_stats(id)):
-            ray.stats[id] = stats
+async def read_surroundings(cluster: RayCluster, ray: RayFacts, reader: BestEffortReader) -> None:
+    async def read_nodes() -> None:
+        names = {id: ray.node_name(id) for id in ray.nodes}
+        ray.stats = await reader.ask_nodes("the object store", names, cluster.state.node_stats)
 
     async def read_objects() -> None:
-        if found := await sources.ask("the job's objects", cluster.state.objects()):
+        if found := await reader.ask("the job's objects", cluster.state.objects()):
             living = ray.living
             ray.objects = [row for row in found.rows if row.job_id in living]
-            sources.note(*found.missing)
+            reader.note(*found.missing)
             if found.truncated:
-                sources.note(f"Ray left out {found.truncated:,} references to objects.")
+                reader.note(f"Ray left out {found.truncated:,} references to objects.")
 
     await asyncio.gather(
-        sources.ask("the names of some tasks", count_by_name(cluster, ray.tasks)),
+        reader.ask("the names of some tasks", count_by_name(cluster, ray.tasks)),
         read_objects(),
-        *map(read_node, ray.nodes),
-        sources.ask("what holds the cluster's resources", _read_other_jobs(cluster, ray)),
-        sources.ask("Ray's runtime environments", _read_installs(cluster, ray)),
+        read_nodes(),
+        reader.ask("what holds the cluster's resources", _read_other_jobs(cluster, ray)),
+        reader.ask("Ray's runtime environments", _read_installs(cluster, ray)),
     )
 
 
