@@ -224,7 +224,7 @@ async def test_what_is_missing_is_said_and_the_rest_is_shown(ray, agents, inspec
         found = await inspections.now(id)
     finally:
         ray.thaw()
-    assert found["conclusion"] == f"Ray's GCS at {ray.address} does not answer."
+    assert found["conclusion"] == f"The GCS at {ray.address} does not answer in time."
     assert [process["imports_ray"] for process in found["processes"]] == [False, True]
 
     # Like an agent of an older release, this one has no such routes.

@@ -45,7 +45,7 @@ class _Diagnosis:
             return self._not_started(job.message or "")
         return (
             self._stopped_process()
-            or self._silent_gcs()
+            or self._gcs_down()
             or self._breakpoint()
             or self._wait_of(["infeasible"], self._waits)
             or self._endless_retries()
@@ -72,9 +72,9 @@ class _Diagnosis:
         )
         return Conclusion("stopped_process", text)
 
-    def _silent_gcs(self) -> Conclusion | None:
-        if self._ray.silent_gcs and any(process.imports_ray for process in self._facts.processes):
-            return Conclusion("gcs_down", f"Ray's GCS at {self._ray.silent_gcs} does not answer.")
+    def _gcs_down(self) -> Conclusion | None:
+        if self._ray.gcs_problem and any(process.imports_ray for process in self._facts.processes):
+            return Conclusion("gcs_down", self._ray.gcs_problem)
         return None
 
     def _breakpoint(self) -> Conclusion | None:

@@ -7,7 +7,16 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from remora.api import Job, JobDetails, RayActor, RayCluster, RayDriver, RayNode
+from remora.api import (
+    Job,
+    JobDetails,
+    RayActor,
+    RayCluster,
+    RayDriver,
+    RayNode,
+    RemoraError,
+    Unavailable,
+)
 from remora.api.provisional import (
     JOB_UID_KEY,
     Filter,
@@ -40,8 +49,8 @@ class RayFacts:
     """Those of every job."""
     workers: dict[str, RayWorker] | None = None
     """The living ones of every job; None unless all are known."""
-    silent_gcs: str | None = None
-    """The address of a GCS that has not answered."""
+    gcs_problem: str | None = None
+    """A sentence, if the GCS is silent or fails."""
     complete: bool = True
     """Whether all that the job has asked of Ray is known."""
 
@@ -111,9 +120,20 @@ class RayFacts:
 async def read_job(
     cluster: RayCluster, job: Job | JobDetails, ray: RayFacts, reader: BestEffortReader
 ) -> None:
-    drivers = await reader.ask("what Ray knows", _drivers(cluster, job))
+    problem: str | None = f"The GCS at {cluster.address} does not answer in time."
+
+    async def read_drivers() -> list[RayDriver]:
+        nonlocal problem
+        try:
+            return await _drivers(cluster, job)
+        except RemoraError as error:
+            # Other errors, such as a refused token, are this agent's trouble and not the job's.
+            problem = str(error) if error.code == Unavailable.code else None
+            raise
+
+    drivers = await reader.ask("what Ray knows", read_drivers())
     if drivers is None:
-        ray.silent_gcs, ray.complete = cluster.address, False
+        ray.gcs_problem, ray.complete = problem, False
         return
     if len(drivers) > _MOST_DRIVERS:
         reader.note(f"Only {_MOST_DRIVERS} of the job's {len(drivers)} drivers were read.")
