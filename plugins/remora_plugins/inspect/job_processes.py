@@ -54,6 +54,12 @@ async def _of_nodes(
             found = await of_ray_jobs(agent, cluster, ray.living, pids)
         else:
             found = await _ask_peer(agent, beside.get(node_id), ray.living, pids)
+        if len(found) < MOST_PER_NODE:
+            for pid in sorted(_drivers_on(ray, node_id) - {process.pid for process in found}):
+                reader.note(
+                    f"The driver {pid} on {ray.node_name(node_id)!r} has just ended, is in "
+                    "another container, or runs as another user than the agent."
+                )
         return _with_roles(found, ray, node_id)
 
     # A node on which Ray knows of nothing may still have a worker that is starting.
@@ -112,9 +118,13 @@ def _node_of(driver: RayDriver, ray: RayFacts) -> str | None:
     return next((id for id, node in ray.nodes.items() if node.ip == driver.node_ip), None)
 
 
+def _drivers_on(ray: RayFacts, node_id: str) -> set[int]:
+    return {d.pid for d in ray.drivers if d.alive and _node_of(d, ray) == node_id}
+
+
 def _with_roles(found: list[JobProcess], ray: RayFacts, node_id: str) -> list[JobProcess]:
     """The node's agent calls each process that it set out from a worker."""
-    drivers = {d.pid for d in ray.drivers if d.alive and _node_of(d, ray) == node_id}
+    drivers = _drivers_on(ray, node_id)
     registered = {w.pid for w in (ray.workers or {}).values() if w.node_id == node_id}
     started = _with_ancestors(found, registered)
 

@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Routes, from_browser, read_query, time_limit
-from remora.api.provisional import Inspection, JobProcess, home_cluster
+from remora.api.provisional import Inspection, JobProcess, require_home
 from remora_plugins.inspect.service import JobInspector
 
 table = Routes()
@@ -40,5 +40,5 @@ async def node_processes(agent: Agent, request: web.Request) -> list[JobProcess]
     from remora_plugins.inspect.local_processes import of_ray_jobs
 
     query = read_query(request, ProcessesQuery)
-    found = await of_ray_jobs(agent, home_cluster(agent), query.job_id, query.pid)
+    found = await of_ray_jobs(agent, require_home(agent), query.job_id, query.pid)
     return [process.redacted() for process in found] if from_browser(request) else found

@@ -60,9 +60,9 @@ class JobInspector:
             return await asyncio.to_thread(report, facts)
 
     async def check_process(self, pid: int) -> None:
-        from remora_plugins.inspect.local_processes import belonging
+        from remora_plugins.inspect.ownership import Ownership
 
-        if not await belonging(self._agent, home_cluster(self._agent), [pid]):
+        if not await Ownership.of(self._agent).owned(home_cluster(self._agent), [pid]):
             node = self._agent.node_name
             raise NotFound(f"Neither Ray nor a job has a process {pid} on the node {node!r}.")
 
