@@ -151,7 +151,12 @@ class ShimTrees:
 
     def roots(self) -> set[int]:
         names = (path.name for path in self._directory.glob("[!.]*") if path.suffix != ".draft")
-        return {root for tree in map(self.find, names) if tree and (root := tree.root)}
+        roots = set()
+        for name in names:
+            with contextlib.suppress(Unavailable):  # A newer release's shim is left alone.
+                if (tree := self.find(name)) and (root := tree.root):
+                    roots.add(root)
+        return roots
 
     async def start(self, spec: TreeSpec) -> ShimTree:
         request = msgspec.structs.asdict(spec) | {
