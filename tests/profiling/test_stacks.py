@@ -96,6 +96,21 @@ async def test_without_py_spy_it_says_what_to_install(start_agent, tmp_path):
     assert "in_parent" in (await agent.cli("job", "stack", id)).stdout
 
 
+async def test_a_broken_py_spy_is_an_error_of_each_process(start_agent, tmp_path):
+    program = tmp_path / "py-spy"
+    program.touch(0o755)
+    agent = await start_agent(config=f'[profiling]\npy_spy = "{program}"')
+    id = await start_job(agent, tmp_path)
+
+    for content, error in [
+        ("\x7fELF of another machine", "Exec format error. Install py-spy"),
+        ("#!/bin/sh\necho no JSON", "output is not understood"),
+    ]:
+        program.write_text(content)
+        stacks = (await agent.get(f"/remora/v1/jobs/{id}/stacks"))["stacks"]
+        assert [error in stack["error"] for stack in stacks] == [True, True], stacks
+
+
 async def test_without_the_right_to_trace_it_says_what_to_grant(start_agent, tmp_path):
     if os.geteuid():
         pytest.skip("only root can give up the capability")

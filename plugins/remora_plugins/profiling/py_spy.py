@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import shutil
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from remora.api import Agent, NotSupported, RemoraError, TooLarge, Unavailable
-from remora.api.provisional import Inspector, ThreadStack, child_process
+from remora.api.provisional import Inspector, ThreadStack, child_process, exhaustion
 from remora_plugins.profiling.permissions import permission_advice
 from remora_plugins.profiling.settings import ProfilingSettings
 
@@ -64,7 +65,11 @@ class PySpy:
 
     async def threads(self, pid: int) -> list[ThreadStack]:
         """Return a process's stacks, the main thread's first."""
-        threads = msgspec.json.decode(await self.dump(pid, ["--json"]), type=list[_Thread])
+        dump = await self.dump(pid, ["--json"])
+        try:
+            threads = msgspec.json.decode(dump, type=list[_Thread])
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise PySpyFailure(f"py-spy's output is not understood: {error}.") from None
         return sorted((thread.stack() for thread in threads), key=lambda s: (s.id != pid, s.id))
 
     async def dump(self, pid: int, flags: Sequence[str]) -> bytes:
@@ -107,9 +112,19 @@ class PySpy:
                 output, errors = await process.communicate()
         except TimeoutError:
             raise PySpyFailure(f"py-spy did not finish within {limit:g} s.") from None
+        except OSError as error:
+            raise exhaustion(error) or self._cannot_run(program, error) from None
         if process.returncode == 0:
             return output
         raise self._failure(program, pid, errors.decode(errors="replace"))
+
+    def _cannot_run(self, program: str, error: OSError) -> NotSupported:
+        problem = f"{program} cannot be run on the node {self._agent.node_name!r}: {error.strerror}"
+        if error.errno == errno.EPERM:
+            advice = "If it has CAP_SYS_PTRACE, the agent's container or unit must allow that too."
+        else:
+            advice = "Install py-spy for this machine, on a file system that allows programs."
+        return NotSupported(f"{problem}. {advice}")
 
     def _failure(self, program: str, pid: int, errors: str) -> RemoraError:
         if "permission denied" in errors.lower() or "not permitted" in errors:
