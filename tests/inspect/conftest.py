@@ -45,8 +45,12 @@ class Inspections:
 
         return await eventually(met, 120)
 
+    async def whole(self, id, condition):
+        """On a loaded machine any read may time out, and leave its part of one answer empty."""
+        return await self.until(id, lambda found: not found["missing"] and condition(found))
+
     async def saying(self, id, text):
-        return await self.until(id, lambda found: text in found["conclusion"])
+        return await self.whole(id, lambda found: text in found["conclusion"])
 
 
 @pytest.fixture

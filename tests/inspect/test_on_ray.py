@@ -62,7 +62,7 @@ inside = train.options(name="inside", scheduling_strategy=In(many)).remote()
 ray.get(last)
 """)
 
-    found = await inspections.until(id, lambda found: len(found["waiting"]) == 12)
+    found = await inspections.whole(id, lambda found: len(found["waiting"]) == 12)
 
     assert reasons(found) == {
         "load": "1 GPU, which no node has",
@@ -196,7 +196,7 @@ ray.get([train.remote(step) for step in steps[:2500]])
     def counted(found):
         stalled = found["running"] and found["time"] - found["running"][0]["since"] > 2000
         waits = {row["name"]: row["states"] for row in found["tasks"]}.get("train")
-        return stalled and waits == {"PENDING_ARGS_AVAIL": 2500}
+        return stalled and waits == {"PENDING_ARGS_AVAIL": 2500} and len(found["missing"]) == 1
 
     found = await inspections.until(id, counted)
 
@@ -217,7 +217,6 @@ async def test_what_is_missing_is_said_and_the_rest_is_shown(ray, agents, inspec
     id = await head.submit(f"{first}\n{entrypoint(program('time.sleep(3600)'))}")
     found = await inspections.saying(id, "The driver sleeps or waits outside Ray, with no output")
     assert len(found["drivers"]) == 2
-    assert found["missing"] == []
 
     ray.freeze()
     try:
@@ -230,6 +229,8 @@ async def test_what_is_missing_is_said_and_the_rest_is_shown(ray, agents, inspec
     # Like an agent of an older release, this one has no such routes.
     head.config = "[inspect]\nenabled = false"
     await head.restart()
-    found = await inspections.until(id, lambda found: "older release" in str(found["missing"]))
+    found = await inspections.until(
+        id, lambda found: "older release" in str(found["missing"]) and found["tasks"]
+    )
     assert {"name": "Model.ping", "states": {"FINISHED": 1}} in found["tasks"]
     assert (found["processes"], found["cause"]) == ([], None)

@@ -2,10 +2,10 @@
 
 import tempfile
 
+import pytest
 import yaml
 
 from remora.testing import eventually
-from support.commands import json_of
 from support.drivers import entrypoint
 from support.ray import ray_bin, require_isolation
 
@@ -43,9 +43,13 @@ async def test_a_job_on_a_private_cluster_of_an_old_ray(
         "The task 'load' waits for 1 CPU, held by the idle actor 'Model', "
         "and that holds up 'train'."
     )
-    assert found["missing"] == []
-    stacks = (await json_of(agent, "job", "stack", "own"))["stacks"]
-    assert [(s["process"]["role"], s["error"]) for s in stacks] == [
-        ("driver", None),
-        ("worker", None),
-    ]
+
+    async def all_stacks():
+        found = await agent.get("/remora/v1/jobs/own/stacks")
+        return not found["missing"] and found["stacks"]
+
+    stacks = await eventually(all_stacks)
+    assert [stack["process"]["role"] for stack in stacks] == ["driver", "worker"]
+    if all("may not trace" in str(stack["error"]) for stack in stacks):
+        pytest.skip("tracing needs kernel.yama.ptrace_scope=0 or CAP_SYS_PTRACE")
+    assert [stack["error"] for stack in stacks] == [None, None]

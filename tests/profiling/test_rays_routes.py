@@ -15,6 +15,8 @@ from support.commands import json_of
 from support.fleet import start_fleet
 from support.ray import Ray, ray_variables
 
+pytestmark = pytest.mark.usefixtures("tracing")
+
 SCRIPT = """
 import json, os, time, ray
 ray.init()

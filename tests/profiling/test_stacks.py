@@ -38,6 +38,7 @@ async def start_job(agent, tmp_path, before=""):
     return id
 
 
+@pytest.mark.usefixtures("tracing")
 async def test_each_python_process_of_a_job_is_shown_even_if_it_is_stopped(agent, tmp_path):
     id = await start_job(agent, tmp_path)
     newer = {"format": 99, "pid": 1, "start_ticks": 0, "boot": "", "time": 0}
@@ -59,6 +60,7 @@ async def test_each_python_process_of_a_job_is_shown_even_if_it_is_stopped(agent
     assert_refused(await agent.cli("job", "stack", id), "STOPPED", "no Python process")
 
 
+@pytest.mark.usefixtures("tracing")
 async def test_only_a_jobs_processes_are_read_and_not_for_a_browser(agent, tmp_path):
     id = await start_job(agent, tmp_path)
     browser = agent.auth | {"User-Agent": "Mozilla/5.0"}
@@ -80,6 +82,7 @@ async def test_only_a_jobs_processes_are_read_and_not_for_a_browser(agent, tmp_p
     assert "hush" not in reply.text
 
 
+@pytest.mark.usefixtures("tracing")
 async def test_without_py_spy_it_says_what_to_install(start_agent, tmp_path):
     # The same packages, for an interpreter that has no py-spy beside it.
     (tmp_path / "env/bin").mkdir(parents=True)
