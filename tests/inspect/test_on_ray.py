@@ -137,6 +137,31 @@ ray.get(flaky.remote())
     assert "hush" not in json.dumps(await inspections.now(retried, headers=browser))
 
 
+async def test_a_failed_job_shows_its_own_errors_first_and_by_their_class(submit, inspections):
+    id = await submit("""
+@ray.remote(num_cpus=0)
+def parse(text):
+    raise ValueError(text)
+
+model = Model.remote()
+ray.get(model.ping.remote())
+unfinished = [model.fit.remote(), load.options(num_gpus=1).remote()]
+ray.wait([parse.options(name="verbose").remote("bad rows:\\n" + "hush\\n" * 600)])
+short = parse.remote("bad row")
+ray.wait([short])
+time.sleep(2)  # Ray reports tasks once a second, and not at exit.
+ray.get(short)
+""")
+
+    found = await inspections.whole(id, lambda found: len(found["failures"]) == 4)
+
+    errors = [(failure["name"], failure["error"]) for failure in found["failures"]]
+    print(found["failures"])
+    assert errors[0] == ("parse", "ValueError")
+    assert errors[1] in [("verbose", "ValueError"), ("verbose", "TASK_EXECUTION_EXCEPTION")]
+    assert sorted(errors[2:]) == [("Model.fit", "DRIVER_EXITED"), ("load", "DRIVER_EXITED")]
+
+
 async def test_an_install_is_not_mistaken_for_a_full_store(submit, inspections):
     installing = await submit("""
 ray.get(train.options(runtime_env={"conda": {"dependencies": ["zlib"]}}).remote())

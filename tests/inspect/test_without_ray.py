@@ -85,6 +85,15 @@ async def test_the_command_ends_with_the_cause_and_shows_no_escapes(agent, inspe
     assert_refused(await agent.cli("job", "inspect", "nobody"), "nobody")
 
 
+async def test_a_failed_jobs_message_is_printed_without_its_colour_codes(agent):
+    id = await agent.submit(r"printf '\033[36mray::%s()\033[39m failed' load; false")
+    await agent.wait_until(id, "FAILED")
+
+    runs = await asyncio.gather(*(agent.cli("job", c, id) for c in ("inspect", "status", "wait")))
+
+    assert ["ray::load() failed" in done.stdout + done.stderr for done in runs] == [True] * 3
+
+
 async def test_a_browser_does_not_see_variables_that_the_shell_has_expanded(agent, inspections_of):
     entrypoint = "sh -c 'echo up; sleep 3600; true' $KEY https://me:$WORD@example.org/; true"
     id = await agent.submit(entrypoint, runtime_env={"env_vars": {"KEY": "hush", "WORD": "mum"}})

@@ -8,7 +8,7 @@ from itertools import islice
 
 import msgspec
 
-from remora.api import RayCluster
+from remora.api import RayCluster, redact_urls
 from remora.api.provisional import (
     Filter,
     Listing,
@@ -18,6 +18,7 @@ from remora.api.provisional import (
     paced,
     release_of,
 )
+from remora_plugins.inspect.error_names import error_name
 
 _MOST_AT_ONCE = 2000
 # For each call the GCS goes through all of the job's tasks, which can take it a second.
@@ -49,8 +50,9 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     runtime_env: str
     """As JSON."""
     paused: bool
-    error_type: str | None
     error: str
+    """The name of what it failed with."""
+    message: str
 
     @property
     def running(self) -> bool:
@@ -128,6 +130,7 @@ def selector_of(details: RayTaskDetails | RayActorDetails) -> dict[str, str]:
 def _task(row: RayTask) -> Task:
     details = row.details()
     runtime_env = (details.runtime_env_info or {}).get("serialized_runtime_env", "")
+    message = (details.error_message or "").strip()
     return Task(
         id=row.id,
         attempt=row.attempt,
@@ -146,8 +149,9 @@ def _task(row: RayTask) -> Task:
         selector=selector_of(details),
         runtime_env=sys.intern(runtime_env),  # Thousands of tasks share one long text.
         paused=bool(row.debugger_paused),
-        error_type=row.error_type,
-        error=(details.error_message or "").strip()[-_LONGEST_ERROR:],
+        # Both need the whole text: a cut can take the exception's class, or the start of a URL.
+        error=error_name(row.error_type, message),
+        message=redact_urls(message)[-_LONGEST_ERROR:],
     )
 
 

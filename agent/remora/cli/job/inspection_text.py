@@ -7,6 +7,7 @@ import click
 from remora.api import format_duration, format_size, print_fields, print_table
 from remora.api.provisional import Inspection, JobProcess
 from remora.cli.job.blocks import print_block
+from remora.cli.job.colours import without_colours
 
 _MOST_PROCESSES = 30
 _ERROR_LINES = 6
@@ -31,7 +32,7 @@ def print_inspection(found: Inspection) -> None:
             "Ended": ago(found.end_time),
             "Last output": ago(found.last_output_time) or ("none" if output_is_seen else None),
             "Last progress": ago(found.last_progress_time),
-            "Message": found.message,
+            "Message": without_colours(found.message),
         }
     )
     _section("NODE PID ROLE STATE CPU MEMORY PROCESS", list(_process_rows(found.processes)))
@@ -97,5 +98,5 @@ def _amounts(resources: dict[str, float]) -> str:
     return ", ".join(f"{amount:.10g} {name}" for name, amount in resources.items())
 
 
-def _last_line(text: str | None) -> str | None:
-    return text and text.strip().rpartition("\n")[2]
+def _last_line(text: str | None) -> str:
+    return without_colours(text).strip().rpartition("\n")[2]

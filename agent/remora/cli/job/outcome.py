@@ -5,6 +5,7 @@ import signal
 import click
 
 from remora.api import Job, JobStatus, print_json, print_notice
+from remora.cli.job.colours import without_colours
 
 EXIT_TIMED_OUT = 124  # The same as timeout(1).
 EXIT_INTERRUPTED = 128 + signal.SIGINT
@@ -28,7 +29,7 @@ def report(job: Job, *, as_json: bool = False, log_shown: bool = False) -> None:
         print_json(job)
     elif job.status is JobStatus.FAILED:
         message = job.message.partition(" Its last output:\n")[0] if log_shown else job.message
-        print_notice(f"Job {job.id!r} failed. {message}")
+        print_notice(f"Job {job.id!r} failed. {without_colours(message)}")
     else:
         endings = {JobStatus.SUCCEEDED: "succeeded", JobStatus.STOPPED: "was stopped"}
         ending = endings.get(job.status, f"is still {job.status}")

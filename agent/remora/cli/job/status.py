@@ -21,6 +21,7 @@ from remora.api import (
     print_json,
     print_table,
 )
+from remora.cli.job.colours import without_colours
 from remora.cli.job.outcome import reveal_option
 
 
@@ -91,7 +92,7 @@ def _fields(job: Job | JobDetails, id: str | None, own: Mapping[str, object]) ->
         "Metadata": _pairs(job.metadata),
         "Runtime env": _pairs(job.runtime_env),
         "Error": job.error_type,
-        "Message": job.message,
+        "Message": without_colours(job.message),
     }
 
 
