@@ -1,13 +1,13 @@
 """Gathering what the agent, Ray and the job's nodes know of a job."""
 
 import asyncio
-import contextlib
 from dataclasses import dataclass, field
 
 from remora.api import Agent, Job, JobDetails, Jobs, RayCluster, RayClusters, now_ms
 from remora.api.provisional import JobProcess, home_cluster
 from remora_plugins.inspect.best_effort import BestEffortReader
 from remora_plugins.inspect.job_processes import find_processes
+from remora_plugins.inspect.last_output import last_output
 from remora_plugins.inspect.ray_facts import RayFacts, read_job, read_surroundings
 from remora_plugins.inspect.settings import InspectSettings
 
@@ -46,7 +46,8 @@ async def gather_facts(
     )
     reader, root = BestEffortReader(missing), None
     if submission and submission.owner == agent.id:
-        facts.last_output = _last_output(agent, submission)
+        log = agent.require(Jobs).log_path(submission)
+        facts.last_output = await asyncio.to_thread(last_output, log)
         tree = agent.trees.find(submission.attempt_key)
         root = tree.root if tree else None
     if cluster := _cluster_of(agent, job, facts.ray, reader):
@@ -74,11 +75,4 @@ def _cluster_of(
         return home
     ray.complete = False
     reader.note("This agent does not reach the job's Ray cluster.")
-    return None
-
-
-def _last_output(agent: Agent, job: Job) -> int | None:
-    with contextlib.suppress(FileNotFoundError):
-        log = agent.require(Jobs).log_path(job).stat()
-        return int(log.st_mtime * 1000) if log.st_size else None
     return None
