@@ -86,6 +86,31 @@ ray.get(last)
     )
 
 
+async def test_what_the_autoscaler_is_adding_is_not_infeasible(submit, inspections, tmp_path):
+    id = await submit(f"""
+from ray.core.generated.autoscaler_pb2 import AutoscalingState
+
+def report(version, **state):
+    # As Ray's autoscaler does. The GCS keeps the report with the highest version.
+    state = AutoscalingState(autoscaler_state_version=version, **state)
+    ray._private.worker.global_worker.gcs_client.report_autoscaling_state(state.SerializeToString())
+
+report(10**9, pending_instances=[dict(ray_node_type_name="gpu")])
+data = load.options(num_gpus=1).remote()
+while not os.path.exists("{tmp_path}/given-up"):
+    time.sleep(0.1)
+report(10**9 + 1)
+ray.get(data)
+""")
+    try:
+        found = await inspections.saying(id, "no node has yet; the autoscaler is adding nodes.")
+    finally:
+        (tmp_path / "given-up").touch()
+        await inspections.saying(id, "waits for 1 GPU, which no node has.")
+
+    assert found["cause"] == "autoscaler"
+
+
 async def test_held_resources_are_traced_to_their_holder(ray, submit, inspections, program):
     id = await submit("""
 model = Model.options(num_cpus=1).remote()
@@ -128,6 +153,7 @@ ray.get(flaky.remote())
 
     found = await inspections.saying(queued, "3 tasks 'Model.ping' wait for the call 'Model.fit'")
     assert [task["name"] for task in found["running"]] == ["Model.fit"]
+    assert (found["cause"], "`remora job stack" in found["conclusion"]) == ("actor_busy", True)
 
     found = await inspections.saying(retried, "last with ValueError, and Ray keeps retrying it.")
     [failure] = found["failures"]
@@ -135,6 +161,47 @@ ray.get(flaky.remote())
     assert failure["message"].endswith("ValueError: no hush")
     browser = inspections.agent.auth | {"User-Agent": "Mozilla/5.0"}
     assert "hush" not in json.dumps(await inspections.now(retried, headers=browser))
+
+
+async def test_a_deadlock_and_a_breakpoint_are_named(submit, inspections):
+    deadlocked = await submit("""
+@ray.remote(num_cpus=0)
+class Peer:
+    def ask(self, other):
+        ray.get(other.answer.remote())
+
+    def answer(self):
+        pass
+
+    def relay(self, other, me):
+        ray.get(other.ask.remote(me))
+
+near, far = Peer.remote(), Peer.options(resources={"second": 1}).remote()
+ray.get(near.relay.remote(far, near))
+""")
+    paused = await submit("""
+@ray.remote(num_cpus=0)
+def step():
+    import sys, types
+    # Ray's side of a breakpoint is real. debugpy is not installed, and nobody attaches.
+    sys.modules["debugpy"] = types.SimpleNamespace(
+        __version__="1.8.0", listen=lambda at: (at[0], 5678), wait_for_client=signal.pause
+    )
+    breakpoint()
+
+ray.get(step.remote())
+""")
+
+    found = await inspections.saying(deadlocked, "Calls to actors are in a deadlock")
+    assert found["cause"] == "deadlock"
+    assert "'Peer.ask' waits for 'Peer.answer', which is queued behind" in found[
+        "conclusion"
+    ].replace(", which waits", " waits")
+    assert "'Peer.relay'" in found["conclusion"]
+    assert [(a["count"], a["resources"]) for a in found["actors"]] == [(1, {}), (1, {"second": 1})]
+
+    found = await inspections.saying(paused, "'step' waits for a debugger at 127.0.0.1:5678.")
+    assert found["cause"] == "breakpoint"
 
 
 async def test_a_failed_job_shows_its_own_errors_first_and_by_their_class(submit, inspections):
@@ -205,7 +272,9 @@ ray.get(load.options(**options).remote())
     assert any("'second'" in sentence for sentence in found["missing"])
 
 
-async def test_a_large_busy_job_has_true_counts_and_no_cause(agents, submit, inspections):
+async def test_a_large_busy_job_has_true_counts_and_names_the_task_that_loops(
+    agents, submit, inspections
+):
     id = await submit("""
 @ray.remote(num_cpus=0, resources={"lane": 1})
 def crunch():
@@ -219,7 +288,7 @@ ray.get([train.remote(step) for step in steps[:2500]])
     await wait_for_output(agents[0], id, "crunching")
 
     def counted(found):
-        stalled = found["running"] and found["time"] - found["running"][0]["since"] > 2000
+        stalled = found["cause"] == "spinning_task"
         waits = {row["name"]: row["states"] for row in found["tasks"]}.get("train")
         return stalled and waits == {"PENDING_ARGS_AVAIL": 2500} and len(found["missing"]) == 1
 
@@ -232,8 +301,7 @@ ray.get([train.remote(step) for step in steps[:2500]])
     assert reasons(found)["crunch"] == "1 lane, held by the task 'crunch'"
     [cut] = found["missing"]
     assert "tasks were only counted" in cut
-    assert found["cause"] is None
-    assert "it is using CPU" in found["conclusion"]
+    assert found["conclusion"].startswith("The task 'crunch' on 'head' has run for")
 
 
 async def test_what_is_missing_is_said_and_the_rest_is_shown(ray, agents, inspections, program):

@@ -59,11 +59,11 @@ async def test_a_job_that_has_not_started_says_what_it_waits_for(start_agent, in
     first = await agent.submit("sleep 3600", entrypoint_num_cpus=1)
     await agent.wait_until(first, "RUNNING")
     reserving = await agent.submit("true", entrypoint_num_cpus=1)
-    found = await inspections.saying(reserving, "The job has not started: waiting for 1 CPU")
+    found = await inspections.saying(reserving, "The job has not started (waiting for 1 CPU")
     assert (found["cause"], found["processes"]) == ("not_started", [])
 
     queued = await agent.submit("true")
-    await inspections.saying(queued, "this node runs at most 2 at once.")
+    await inspections.saying(queued, "this node runs at most 2 at once).")
 
     await agent.stop(first)
     found = await inspections.saying(first, "does not hang: it has ended as STOPPED.")

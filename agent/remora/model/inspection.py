@@ -68,6 +68,8 @@ class TaskFailure(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ActorCounts(msgspec.Struct, frozen=True, kw_only=True):
+    """The actors of one class and state, of which each has these `resources`."""
+
     name: str
     state: str
     count: int

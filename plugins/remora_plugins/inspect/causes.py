@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from remora.api import JobStatus, format_duration
-from remora.api.provisional import JobProcess
+from remora.api.provisional import JobProcess, join_address
+from remora_plugins.inspect.deadlock import find_cycle
 from remora_plugins.inspect.facts import Facts
 from remora_plugins.inspect.failures import group_failures
 from remora_plugins.inspect.waiting import Wait
@@ -16,6 +17,7 @@ _MANY_RETRIES = 4  # One more than Ray's default allows.
 _IDLE_PERCENT = 10
 _BUSY_PERCENT = 50
 _MOST_ROOTS = 50
+_MOST_STEPS = 6
 _STUCK_KINDS = ("autoscaler", "runtime_env", "object_store", "resources_held", "actor_busy")
 
 
@@ -60,7 +62,8 @@ class _Diagnosis:
         why = "; ".join(sentences[:1] if message.startswith("Attempt") else sentences)
         if not why or why.startswith("The job has not started"):
             return Conclusion(None, "The job has not started, and no reason is known; ask again.")
-        return Conclusion("not_started", f"The job has not started: {why[0].lower()}{why[1:]}.")
+        why = why[0].lower() + why[1:].replace(": ", "; ")
+        return Conclusion("not_started", f"The job has not started ({why}).")
 
     def _stopped_process(self) -> Conclusion | None:
         stopped = [process for process in self._facts.processes if process.state == "stopped"]
@@ -78,8 +81,19 @@ class _Diagnosis:
         return None
 
     def _breakpoint(self) -> Conclusion | None:
-        if task := next((task for task in self._ray.running if task.paused), None):
-            return Conclusion("breakpoint", f"The task {task.name!r} waits for a debugger.")
+        """Ray marks the worker. A task's own `debugger_paused` is not set by a breakpoint."""
+        ray = self._ray
+        for task in ray.running:
+            worker = (ray.workers or {}).get(task.worker_id or "")
+            if worker and worker.paused_threads:
+                port = (
+                    f" at {join_address(worker.ip, worker.debugger_port)}"
+                    if worker.debugger_port
+                    else ""
+                )
+                return Conclusion(
+                    "breakpoint", f"The task {task.name!r} waits for a debugger{port}."
+                )
         return None
 
     def _endless_retries(self) -> Conclusion | None:
@@ -106,7 +120,34 @@ class _Diagnosis:
         ):
             return None
         old = [w for w in self._waits if self._stalled(w.shown.since)]
-        return self._wait_of(_STUCK_KINDS, old) or self._idle_task() or self._outside_ray()
+        return (
+            self._deadlock()
+            or self._wait_of(_STUCK_KINDS, old)
+            or self._idle_task()
+            or self._spinning_task()
+            or self._outside_ray()
+        )
+
+    def _deadlock(self) -> Conclusion | None:
+        # A task that computes has not begun to wait for its own tasks.
+        busy = {process.pid for process in self._facts.processes if _is_busy(process)}
+        cycle = find_cycle(self._ray.unfinished)
+        if not cycle or any(task.pid in busy or not self._stalled(task.since) for task in cycle):
+            return None
+        names = [repr(task.name) for task in cycle[1:]] + ["the first"]
+        steps = [
+            f"{'waits for' if task.running else 'is queued behind'} {name}"
+            for task, name in zip(cycle, names, strict=True)
+        ]
+        if len(steps) > _MOST_STEPS:
+            steps[_MOST_STEPS - 1 :] = [
+                f"leads back to the first in {len(steps[_MOST_STEPS - 1 :])} steps"
+            ]
+        return Conclusion(
+            "deadlock",
+            f"Calls to actors are in a deadlock, where {cycle[0].name!r} "
+            f"{', which '.join(steps)}; {self._stack} shows the lines.",
+        )
 
     def _wait_of(self, kinds: Sequence[str], waits: Sequence[Wait]) -> Conclusion | None:
         roots = [wait.shown for kind in kinds for wait in waits if wait.shown.kind == kind]
@@ -120,6 +161,8 @@ class _Diagnosis:
         text = f"{subject} wait{'s' * (root.count == 1)} for {root.reason}"
         if behind := self._held_up_by(root.name):
             text += f", and that holds up {listed(map(repr, behind))}"
+        if root.kind == "actor_busy":
+            text += f"; {self._stack} shows what that call does"
         return Conclusion(root.kind, f"{text}.")
 
     def _held_up_by(self, name: str) -> list[str]:
@@ -142,6 +185,20 @@ class _Diagnosis:
             f"The task {task.name!r} on {ray.node_name(task.node_id)!r} has run for "
             f"{self._age(task.since)} and uses no CPU; {self._stack} shows what it waits for.",
         )
+
+    def _spinning_task(self) -> Conclusion | None:
+        ray = self._ray
+        workers = {p.pid: p for p in self._facts.processes if p.role == "worker"}
+        for task in ray.running if self._quiet() else ():
+            worker = workers.get(task.pid or 0)
+            if worker and worker.cpu_percent >= _IDLE_PERCENT:
+                return Conclusion(
+                    "spinning_task",
+                    f"The task {task.name!r} on {ray.node_name(task.node_id)!r} has run for "
+                    f"{self._age(task.since)}, and computes or loops at {worker.cpu_percent:.0f}% "
+                    f"CPU; {self._stack} shows where.",
+                )
+        return None
 
     def _outside_ray(self) -> Conclusion | None:
         ray, processes = self._ray, self._facts.processes

@@ -87,9 +87,10 @@ def _longest_running(ray: RayFacts) -> list[RunningTask]:
 def _actor_counts(ray: RayFacts) -> list[ActorCounts]:
     groups = defaultdict(list)
     for actor in (each.actor for each in ray.actors):
-        groups[actor.state == "DEAD", actor.class_name, actor.state].append(actor)
+        resources = tuple(sorted(plain_amounts(actor.resources).items()))
+        groups[actor.state == "DEAD", actor.class_name, actor.state, resources].append(actor)
     rows = []
-    for (_, name, state), actors in sorted(groups.items()):
+    for (_, name, state, resources), actors in sorted(groups.items()):
         last = max(actors, key=lambda actor: actor.end_time)
         rows.append(
             ActorCounts(
@@ -97,7 +98,7 @@ def _actor_counts(ray: RayFacts) -> list[ActorCounts]:
                 state=state,
                 count=len(actors),
                 restarts=sum(actor.restarts for actor in actors),
-                resources=plain_amounts(last.resources),
+                resources=dict(resources),
                 death_cause=last.death_cause and redact_urls(last.death_cause)[-2000:],
             )
         )

@@ -49,7 +49,6 @@ class Task(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     selector: dict[str, str]
     runtime_env: str
     """As JSON."""
-    paused: bool
     error: str
     """The name of what it failed with."""
     message: str
@@ -148,7 +147,6 @@ def _task(row: RayTask) -> Task:
         resources=details.resources,
         selector=selector_of(details),
         runtime_env=sys.intern(runtime_env),  # Thousands of tasks share one long text.
-        paused=bool(row.debugger_paused),
         # Both need the whole text: a cut can take the exception's class, or the start of a URL.
         error=error_name(row.error_type, message),
         message=redact_urls(message)[-_LONGEST_ERROR:],
