@@ -22,7 +22,8 @@ def in_child():
     print("ready", flush=True); time.sleep(3600)
 
 def in_parent():
-    threading.Thread(target=in_thread, name="helper\\x1b[2J").start()
+    for name in ("helper\\x1b[2J", "ray_print_logs"):
+        threading.Thread(target=in_thread, name=name).start()
     os.write(writer, b"x"); os.wait()
 
 reader, writer = os.pipe()
@@ -44,7 +45,7 @@ async def test_each_python_process_of_a_job_is_shown_even_if_it_is_stopped(agent
     newer = {"format": 99, "pid": 1, "start_ticks": 0, "boot": "", "time": 0}
     (agent.state_dir / "trees/of-a-newer-release").write_text(f"{json.dumps(newer)}\n")
     parent, child = (await json_of(agent, "job", "stack", id))["stacks"]
-    assert parent["threads"][0]["frames"][0] == f"in_parent ({tmp_path}/script.py:12)"
+    assert parent["threads"][0]["frames"][0] == f"in_parent ({tmp_path}/script.py:13)"
     assert child["threads"][0]["frames"][0].startswith("in_child")
 
     os.kill(child["process"]["pid"], signal.SIGSTOP)
@@ -53,6 +54,8 @@ async def test_each_python_process_of_a_job_is_shown_even_if_it_is_stopped(agent
     assert (done.returncode, done.stderr) == (0, "")
     assert all(text in done.stdout for text in ("in_parent", "in_child", "helper\\x1b[2J"))
     assert "\x1b" not in done.stdout
+    assert "ray_print_logs" in [thread["name"] for thread in parent["threads"]]
+    assert "ray_print_logs" not in done.stdout
     assert psutil.Process(child["process"]["pid"]).status() == "stopped"
 
     await agent.stop(id)

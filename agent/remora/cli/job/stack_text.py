@@ -9,6 +9,9 @@ from remora.api import print_notice
 from remora.api.provisional import JobProcess, JobStacks, ProcessStack
 from remora.cli.job.blocks import print_block
 
+# Every driver or worker has some of these, and they would bury the job's own frames.
+_RAYS_THREADS = ("PythonGCThread", "ray_listen_error_messages", "ray_print_logs")
+
 
 def print_stacks(found: JobStacks) -> None:
     first_with: dict[str, JobProcess] = {}
@@ -32,5 +35,7 @@ def print_stacks(found: JobStacks) -> None:
 
 def _lines(stack: ProcessStack) -> Iterator[str]:
     for thread in stack.threads:
+        if thread.name in _RAYS_THREADS and thread.state == "idle":
+            continue
         yield f"Thread {thread.id} ({thread.state}) {thread.name or ''}".rstrip()
         yield from (f"  {frame}" for frame in thread.frames)
