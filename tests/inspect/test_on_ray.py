@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -20,7 +21,8 @@ def ray(tmp_path_factory):
     tools = tmp_path_factory.mktemp("tools")
     (tools / "conda").write_text(f"#!/bin/sh\nwhile [ -d {tools} ]; do sleep 1; done\n")
     (tools / "conda").chmod(0o755)
-    with Ray(tools=tools) as ray:
+    # Ray would take 15 s to mark an ended driver's tasks as failed.
+    with Ray(tools=tools, env={"RAY_gcs_mark_task_failed_on_job_done_delay_ms": "2000"}) as ray:
         ray.start_head("--num-cpus=0", '--resources={"lock": 1, "lane": 1}')
         ray.add_node("second", "--num-cpus=1", '--resources={"second": 100}', "--labels=zone=west")
         yield ray
@@ -194,39 +196,44 @@ ray.get(step.remote())
 
     found = await inspections.saying(deadlocked, "Calls to actors are in a deadlock")
     assert found["cause"] == "deadlock"
-    assert "'Peer.ask' waits for 'Peer.answer', which is queued behind" in found[
-        "conclusion"
-    ].replace(", which waits", " waits")
-    assert "'Peer.relay'" in found["conclusion"]
+    assert re.search(r"'Peer.ask',? (which )?waits for 'Peer.answer'", found["conclusion"])
+    assert re.search(
+        r"'Peer.answer', which is queued behind ('Peer.relay'|the first)", found["conclusion"]
+    )
     assert [(a["count"], a["resources"]) for a in found["actors"]] == [(1, {}), (1, {"second": 1})]
 
     found = await inspections.saying(paused, "'step' waits for a debugger at 127.0.0.1:5678.")
     assert found["cause"] == "breakpoint"
 
 
-async def test_a_failed_job_shows_its_own_errors_first_and_by_their_class(submit, inspections):
-    id = await submit("""
+async def test_a_failed_job_shows_its_own_errors_first_and_by_their_class(
+    submit, inspections, tmp_path
+):
+    id = await submit(f"""
 @ray.remote(num_cpus=0)
 def parse(text):
     raise ValueError(text)
 
 model = Model.remote()
 ray.get(model.ping.remote())
-unfinished = [model.fit.remote(), load.options(num_gpus=1).remote()]
+unfinished = [model.fit.remote(), load.remote(), train.options(num_gpus=1).remote()]
 ray.wait([parse.options(name="verbose").remote("bad rows:\\n" + "hush\\n" * 600)])
 short = parse.remote("bad row")
-ray.wait([short])
-time.sleep(2)  # Ray reports tasks once a second, and not at exit.
+while not os.path.exists("{tmp_path}/go"):
+    time.sleep(0.1)
 ray.get(short)
 """)
+    await inspections.whole(id, lambda found: len(found["failures"]) == len(found["running"]) == 2)
 
-    found = await inspections.whole(id, lambda found: len(found["failures"]) == 4)
+    (tmp_path / "go").touch()
+
+    found = await inspections.whole(id, lambda found: len(found["failures"]) == 5)
 
     errors = [(failure["name"], failure["error"]) for failure in found["failures"]]
-    print(found["failures"])
-    assert errors[0] == ("parse", "ValueError")
-    assert errors[1] in [("verbose", "ValueError"), ("verbose", "TASK_EXECUTION_EXCEPTION")]
-    assert sorted(errors[2:]) == [("Model.fit", "DRIVER_EXITED"), ("load", "DRIVER_EXITED")]
+    # Ray has kept too little of the long error to tell its class.
+    assert errors[:2] == [("parse", "ValueError"), ("verbose", "TASK_EXECUTION_EXCEPTION")]
+    ended = dict.fromkeys(("Model.fit", "load", "train"), "DRIVER_EXITED")
+    assert dict(errors[2:]) == ended, found["failures"][2:]
 
 
 async def test_an_install_is_not_mistaken_for_a_full_store(submit, inspections):

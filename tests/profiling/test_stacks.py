@@ -43,8 +43,12 @@ async def start_job(agent, tmp_path, before=""):
 async def test_each_python_process_of_a_job_is_shown_even_if_it_is_stopped(agent, tmp_path):
     id = await start_job(agent, tmp_path)
     newer = {"format": 99, "pid": 1, "start_ticks": 0, "boot": "", "time": 0}
-    (agent.state_dir / "trees/of-a-newer-release").write_text(f"{json.dumps(newer)}\n")
-    parent, child = (await json_of(agent, "job", "stack", id))["stacks"]
+    record = agent.state_dir / "trees/of-a-newer-release"
+    record.write_text(f"{json.dumps(newer)}\n")
+    try:
+        parent, child = (await json_of(agent, "job", "stack", id))["stacks"]
+    finally:
+        record.unlink()
     assert parent["threads"][0]["frames"][0] == f"in_parent ({tmp_path}/script.py:13)"
     assert child["threads"][0]["frames"][0].startswith("in_child")
 
