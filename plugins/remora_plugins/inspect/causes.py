@@ -121,12 +121,25 @@ class _Diagnosis:
             return None
         old = [w for w in self._waits if self._stalled(w.shown.since)]
         return (
-            self._deadlock()
+            self._lost_node()
+            or self._deadlock()
             or self._wait_of(_STUCK_KINDS, old)
             or self._idle_task()
             or self._spinning_task()
             or self._outside_ray()
         )
+
+    def _lost_node(self) -> Conclusion | None:
+        ray = self._ray
+        # An attempt on a lost node may stay on Ray's list after the next one has been made.
+        latest = {task.id: task for task in sorted(ray.tasks.rows, key=lambda task: task.attempt)}
+        for task in (task for task in ray.unfinished if latest[task.id] is task):
+            text = f"The task {task.name!r} is on the node {ray.node_name(task.node_id)!r}"
+            if task.node_id in ray.dead_nodes:
+                return Conclusion("node_lost", f"{text}, which Ray has declared dead.")
+            if task.node_id in ray.silent_agents and task.node_id not in ray.stats:
+                return Conclusion("node_lost", f"{text}, where neither Ray nor the agent answers.")
+        return None
 
     def _deadlock(self) -> Conclusion | None:
         # A task that computes has not begun to wait for its own tasks.
@@ -160,7 +173,8 @@ class _Diagnosis:
         subject = capitalised(at_least + counted(root.count, root.type, root.name))
         text = f"{subject} wait{'s' * (root.count == 1)} for {root.reason}"
         if behind := self._held_up_by(root.name):
-            text += f", and that holds up {listed(map(repr, behind))}"
+            text += "; that" if " and " in root.reason else ", and that"
+            text += f" holds up {listed(map(repr, behind))}"
         if root.kind == "actor_busy":
             text += f"; {self._stack} shows what that call does"
         return Conclusion(root.kind, f"{text}.")
@@ -237,10 +251,20 @@ class _Diagnosis:
             signs.append(f"it began only {self._age(facts.began)} ago")
         for id in self._ray.full_stores:
             signs.append(f"the object store on {self._ray.node_name(id)!r} is full")
+        seen = {process.pid for process in facts.processes}
+        unseen = [
+            t for t in self._ray.running if t.pid and t.pid not in seen and self._stalled(t.since)
+        ]
         if facts.missing:
             signs.append("some facts are missing")
         found = "The facts show no cause" + (f" ({listed(signs)})" if signs else "")
         advice = f"try {self._stack}" + " and `ray status`" * bool(self._waits)
+        if unseen and facts.missing:  # The stacks would lack that process too.
+            task = unseen[0]
+            advice = (
+                f"on {self._ray.node_name(task.node_id)!r} look at the process {task.pid}, where "
+                f"the task {task.name!r} has run for {self._age(task.since)}"
+            )
         return Conclusion(None, f"{found}; {advice}, or inspect it again later.")
 
     def _quiet(self) -> bool:

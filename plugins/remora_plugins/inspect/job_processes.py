@@ -6,7 +6,16 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from remora.api import Agent, Cluster, Node, NotFound, RayCluster, RayDriver, RemoraError
+from remora.api import (
+    Agent,
+    Cluster,
+    Node,
+    NotFound,
+    RayCluster,
+    RayDriver,
+    RemoraError,
+    Unavailable,
+)
 from remora.api.provisional import JobProcess, agents_by_ray_node
 from remora_plugins.inspect.best_effort import BestEffortReader
 from remora_plugins.inspect.local_processes import MOST_PER_NODE, of_ray_jobs, of_tree
@@ -53,7 +62,11 @@ async def _of_nodes(
         if local and local.id == node_id:
             found = await of_ray_jobs(agent, cluster, ray.living, pids)
         else:
-            found = await _ask_peer(agent, beside.get(node_id), ray.living, pids)
+            try:
+                found = await _ask_peer(agent, beside.get(node_id), ray.living, pids)
+            except Unavailable:
+                ray.silent_agents.add(node_id)
+                raise
         if len(found) < MOST_PER_NODE:
             for pid in sorted(_drivers_on(ray, node_id) - {process.pid for process in found}):
                 reader.note(

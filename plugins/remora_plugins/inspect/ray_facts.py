@@ -43,6 +43,9 @@ class RayFacts:
     drivers: list[RayDriver] = field(default_factory=list)
     nodes: dict[str, RayNode] = field(default_factory=dict)
     """The living ones."""
+    dead_nodes: dict[str, RayNode] = field(default_factory=dict)
+    silent_agents: set[str] = field(default_factory=set)
+    """The nodes that have an agent, which has not answered."""
     tasks: Tasks = field(default_factory=Tasks)
     actors: list[RayActorDetails] = field(default_factory=list)
     groups: list[RayGroupDetails] = field(default_factory=list)
@@ -113,7 +116,7 @@ class RayFacts:
         }
 
     def node_name(self, id: str | None) -> str | None:
-        node = self.nodes.get(id or "")
+        node = self.nodes.get(id or "") or self.dead_nodes.get(id or "")
         return node.name or node.ip if node else id and id[:8]
 
 
@@ -153,12 +156,14 @@ async def read_job(
     )
     ray.tasks, ray.actors, ray.groups = tasks or Tasks(), actors or [], groups or []
     ray.nodes = {node.id: node for node in nodes or () if node.alive}
+    ray.dead_nodes = {node.id: node for node in nodes or () if not node.alive}
     if workers and not workers.truncated:
         ray.workers = {worker.id: worker for worker in workers.rows}
         _place_retries(ray.tasks, workers.rows)
     all_living = len(ray.living) == sum(driver.alive for driver in drivers)
     ray.complete = all_living and None not in (tasks, actors, nodes, groups)
-    if unread := ray.tasks.unread.total():
+    # A finished task would be in no other list anyway.
+    if unread := sum(n for (_, state), n in ray.tasks.unread.items() if state != "FINISHED"):
         reader.note(f"{unread:,} tasks were only counted, and are in no other list.")
     if uncounted := ray.tasks.uncounted + ray.tasks.dropped:
         reader.note(f"The counts lack {uncounted:,} tasks that Ray has forgotten or did not send.")
