@@ -51,7 +51,7 @@ async def test_what_no_node_can_give_is_named_with_all_that_it_holds_up(submit, 
     id = await submit("""
 data = load.options(num_gpus=1).remote()
 last = train.options(name="evaluate\\x1b[2J").remote(train.remote(data))
-ping = Model.options(resources={"TPU": 4}).remote().ping.remote()
+ping = Model.options(resources={"TPU": 4}, memory=2**20).remote().ping.remote()
 others = [
     train.options(name="big", num_cpus=8).remote(),
     train.options(name="mixed", num_cpus=1, resources={"lock": 1}).remote(),
@@ -82,6 +82,7 @@ ray.get(last)
     }
     printed = (await inspections.agent.cli("job", "inspect", id)).stdout
     assert "\x1b" not in printed
+    assert "4 TPU, 1.0 MiB of memory" in printed
     assert printed.splitlines()[-1] == (
         "Likely cause: The task 'load' waits for 1 GPU, which no node has, "
         "and that holds up 'evaluate\\x1b[2J' and 'train'."

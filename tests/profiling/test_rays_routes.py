@@ -138,6 +138,12 @@ async def test_profiles_are_bounded_and_a_flame_graph_is_sandboxed(agents, mill)
     await eventually(lambda: not recorders())
     await eventually(lambda: "stop" not in psutil.Process(mill["pid"]).status())
 
+    id = await second.submit("python -uc 'import os, time; print(os.getpid()); time.sleep(3600)'")
+    sleeper = int(await eventually(lambda: second.logs(id)))
+    await eventually(lambda: psutil.Process(sleeper).status() == "sleeping")
+    idle = await ask(head, "/worker/cpu_profile", duration=1, pid=sleeper, node_id=mill["node_id"])
+    assert (idle.status, 'tick "Idle"' in idle.text) == (409, True), idle.text
+
     task = {"task_id": mill["grind"], "attempt_number": 0, "duration": 1, "idle": 1}
     profile = await ask(head, "/task/cpu_profile", format="speedscope", **task)
     assert "Mill.grind" in [frame["name"] for frame in profile.json()["shared"]["frames"]]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from remora.api import Agent, NotSupported, RemoraError, TooLarge, Unavailable
+from remora.api import Agent, Conflict, NotSupported, RemoraError, TooLarge, Unavailable
 from remora.api.provisional import Inspector, ThreadStack, child_process, exhaustion
 from remora_plugins.profiling.permissions import permission_advice
 from remora_plugins.profiling.settings import ProfilingSettings
@@ -131,7 +131,9 @@ class PySpy:
             problem = f"py-spy may not trace this process on the node {self._agent.node_name!r}"
             return NotSupported(f"{problem}: {permission_advice(program, pid)}")
         if "No stack counts found" in errors:
-            return PySpyFailure("The process was idle all the time; add idle=1 to see where.")
+            return Conflict(
+                'The process was idle all the time. To see where, tick "Idle" or add idle=1.'
+            )
         cause = " ".join(errors.removeprefix("Error: ").split())[:300].rstrip(".")
         return PySpyFailure(f"py-spy cannot read the process {pid}: {cause or 'it was killed'}.")
 

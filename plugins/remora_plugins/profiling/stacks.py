@@ -21,7 +21,8 @@ async def stacks_of_job(agent: Agent, id: str, *, redacted: bool) -> JobStacks:
     if len(processes) > MOST_PROCESSES:
         missing.append(f"Only {MOST_PROCESSES} of {len(processes)} processes are shown.")
     elif not processes:
-        missing.append(f"The job is {found.status}, and no Python process of it was found.")
+        where = " in what could be read" * bool(missing)
+        missing.append(f"The job is {found.status}, and no Python process of it was found{where}.")
     by_agent: dict[str, list[JobProcess]] = defaultdict(list)
     for process in processes[:MOST_PROCESSES]:
         by_agent[process.agent_id].append(process)

@@ -95,7 +95,10 @@ def _states(counts: dict[str, int]) -> str:
 
 
 def _amounts(resources: dict[str, float]) -> str:
-    return ", ".join(f"{amount:.10g} {name}" for name, amount in resources.items())
+    return ", ".join(
+        f"{format_size(amount)} of {name}" if name.endswith("memory") else f"{amount:.10g} {name}"
+        for name, amount in resources.items()
+    )
 
 
 def _last_line(text: str | None) -> str:
