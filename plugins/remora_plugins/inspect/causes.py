@@ -233,7 +233,7 @@ class _Diagnosis:
             subject = "The driver sleeps or waits outside Ray" if ray.living else "The job is idle"
             return Conclusion("idle", f"{subject}, {ending}")
         busiest = max(processes, key=lambda process: process.cpu_percent)
-        if busiest.role != "worker" and _is_busy(busiest):
+        if busiest.role != "worker" and busiest.cpu_percent >= _IDLE_PERCENT:
             doing = "computes or loops" + " outside Ray" * bool(ray.living)
             return Conclusion("spinning", f"{capitalised(_named(busiest))} {doing}, {ending}")
         return None

@@ -64,7 +64,7 @@ async def _of_nodes(
         else:
             try:
                 found = await _ask_peer(agent, beside.get(node_id), ray.living, pids)
-            except Unavailable:
+            except (Unavailable, asyncio.CancelledError):  # The time limit cancels it.
                 ray.silent_agents.add(node_id)
                 raise
         if len(found) < MOST_PER_NODE:

@@ -1,4 +1,4 @@
-"""A node that drops off the network. One that is killed on loopback is noticed by Ray at once."""
+"""Causes whose facts are slow to bring about, such as a node that drops off the network."""
 
 from types import SimpleNamespace
 
@@ -20,7 +20,7 @@ def attempt(number, state):
     )
 
 
-def conclusion(*attempts, **known):
+def conclusion(*attempts, processes=(), **known):
     driver = SimpleNamespace(id="01", alive=True, start_time=0)
     facts = Facts(
         id="a",
@@ -31,6 +31,7 @@ def conclusion(*attempts, **known):
         stalled_after_ms=10_000,
         missing=["Cannot read the processes on 'far'."],
         only_processes=False,
+        processes=list(processes),
         ray=RayFacts(drivers=[driver], tasks=Tasks(list(attempts)), **known),
     )
     return conclude(facts, [])
@@ -60,3 +61,10 @@ def test_a_task_on_a_node_that_is_out_of_sight_is_named(known, cause, text):
 
 def test_a_task_that_has_been_done_again_elsewhere_is_no_cause():
     assert conclusion(attempt(0, "RUNNING"), attempt(1, "FINISHED"), dead_nodes=FAR).cause is None
+
+
+def test_a_polling_loop_is_spinning_even_if_it_is_sampled_asleep():
+    use = {"cpu_percent": 40, "state": "sleeping"}
+    poller = SimpleNamespace(pid=5, role="driver", name="python", node="head", python=True, **use)
+
+    assert conclusion(processes=[poller]).cause == "spinning"
