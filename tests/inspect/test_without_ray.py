@@ -105,3 +105,12 @@ async def test_a_browser_does_not_see_variables_that_the_shell_has_expanded(agen
     assert "hush" in shown
     assert "hush" not in to_browser
     assert "mum" not in shown + to_browser
+
+
+async def test_an_agent_without_the_plugins_names_them(start_agent):
+    agent = await start_agent(config="[inspect]\nenabled = false\n[profiling]\nenabled = false")
+
+    inspect, stack = await asyncio.gather(*(agent.cli("job", c, "a") for c in ("inspect", "stack")))
+
+    assert_refused(inspect, "older release", "under [inspect]")
+    assert_refused(stack, "older release", "under [profiling]")
