@@ -55,7 +55,7 @@ def report(facts: Facts) -> Inspection:
         tasks=_task_counts(ray.tasks),
         running=_longest_running(ray),
         waiting=cut([wait.shown for wait in waits], _MOST_NAMES, "waits"),
-        failures=cut(group_failures(ray.tasks.rows), _LATEST_FAILURES, "failures"),
+        failures=cut(group_failures(ray.tasks.rows, ray.drivers), _LATEST_FAILURES, "failures"),
         actors=cut(_actor_counts(ray), _MOST_NAMES, "actors"),
         object_stores=_object_stores(ray),
         cause=cause,
