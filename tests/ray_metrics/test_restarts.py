@@ -1,6 +1,7 @@
 """Metrics flow from a real Ray, whichever starts first, and go on after the agent's restart."""
 
 import asyncio
+import json
 import os
 import shutil
 import tempfile
@@ -28,6 +29,26 @@ def flowing(taken):
     """Whether the GCS, the raylet, the driver and a worker are heard, and the node is measured."""
     pushed = ("ray_placement_groups", "ray_resources", "ray_served_total", "ray_node_cpu_count")
     return all(map(taken.values, pushed)) and taken.values("ray_tasks", Source="owner")
+
+
+async def doctor(agent, ray):
+    own = ("--state-dir", str(agent.state_dir), "--listen", agent.url.removeprefix("http://"))
+    cluster = ("--gcs-address", ray.address, "--ray-python", str(ray.python))
+    return json.loads((await agent.cli("doctor", "--json", *own, *cluster)).stdout)["metrics"]
+
+
+async def test_doctor_tells_of_a_raylet_that_has_the_flag_and_pushes_nothing(
+    start_agent, spare_port
+):
+    with Ray(env={"RAY_metrics_report_interval_ms": "3600000"}) as ray:
+        await asyncio.to_thread(ray.start_head, f"--dashboard-agent-grpc-port={spare_port()}")
+
+        finding = await doctor(await ray.start_agent(start_agent), ray)
+
+        assert (finding["verdict"], "restart this node's Ray" in finding["mend"]) == (
+            "warning",
+            True,
+        )
 
 
 async def test_the_port_is_learned_from_a_running_ray_that_has_tls(
@@ -75,6 +96,11 @@ async def test_an_old_ray_needs_no_flag(start_agent, scrape):
         agent = await ray.start_agent(start_agent, config=SETTINGS)
 
         await scrape(agent, lambda taken: sum(taken.values("ray_resources", Name="CPU")) == 2)
+
+        async def doctor_agrees():
+            return (await doctor(agent, ray))["detail"].startswith("Ray pushes its metrics")
+
+        await eventually(doctor_agrees)
 
         ray.kill()
         taken = await scrape(agent, lambda taken: not taken.values("ray_resources"))

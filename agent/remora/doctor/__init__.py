@@ -41,5 +41,5 @@ async def run_checks(load_config: Callable[[], Config]) -> dict[str, Finding]:
         "token": check_token(settings, running),
         "store": store,
         "ray": check_ray_python(settings, cluster),
-        "metrics": check_metrics(settings, registry, cluster),
+        "metrics": await check_metrics(settings, registry, cluster, running),
     }

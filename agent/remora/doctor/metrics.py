@@ -2,6 +2,7 @@
 
 from remora.api import AgentSettings
 from remora.doctor.finding import Finding, ok, skipped, warning
+from remora.doctor.running import RunningAgent, read_route
 from remora.doctor.store import ClusterFacts
 from remora.host.plugins.registry import Registry
 
@@ -9,8 +10,11 @@ _FLAG = "--dashboard-agent-grpc-port"
 _EXAMPLE_PORT = 8266
 
 
-def check_metrics(
-    settings: AgentSettings, registry: Registry, cluster: ClusterFacts | None
+async def check_metrics(
+    settings: AgentSettings,
+    registry: Registry,
+    cluster: ClusterFacts | None,
+    running: RunningAgent | None,
 ) -> Finding:
     plugin = registry.plugins.get("ray_metrics")
     if plugin is None or plugin.state != "running":
@@ -32,5 +36,18 @@ def check_metrics(
         return warning(
             f"Ray pushes its metrics to port {setup.port}, and [ray_metrics] has {configured}.",
             f"Give {_FLAG} and that setting the same port.",
+        )
+    scrape = (
+        await read_route(running.address, settings, "/metrics")
+        if running and running.address
+        else None
+    )
+    if scrape is None or scrape[0] != 200:
+        return ok(f"Ray was told to push its metrics to port {setup.port}.")
+    if b"\nray_resources{" not in scrape[1]:
+        return warning(
+            f"The agent has no metrics from the raylet, which should push to port {setup.port}.",
+            "If this lasts a minute, restart this node's Ray: it stops looking for the agent "
+            "30 s after it starts.",
         )
     return ok(f"Ray pushes its metrics to port {setup.port}.")

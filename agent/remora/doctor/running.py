@@ -31,9 +31,11 @@ async def find_running_agent(settings: AgentSettings, state_dir: Path) -> Runnin
     if pid is None:
         return None
     agent = RunningAgent(pid, _listening_address(pid))
-    if agent.address:
-        with contextlib.suppress(aiohttp.ClientError, TimeoutError, msgspec.DecodeError):
-            await _ask_status(agent, agent.address, settings)
+    if agent.address and (answer := await read_route(agent.address, settings, "/remora/v1/status")):
+        code, body = answer
+        agent.answers, agent.refuses_token = True, code in (401, 403)
+        with contextlib.suppress(msgspec.DecodeError):
+            agent.status = msgspec.json.decode(body, type=AgentStatus)
     return agent
 
 
@@ -58,22 +60,22 @@ def _listening_address(pid: int) -> tuple[str, int] | None:
     return None
 
 
-async def _ask_status(
-    agent: RunningAgent, address: tuple[str, int], settings: AgentSettings
-) -> None:
+async def read_route(
+    address: tuple[str, int], settings: AgentSettings, path: str
+) -> tuple[int, bytes] | None:
+    """Return the status and the body of the agent's answer, if it gives one."""
     headers = {}
     with contextlib.suppress(ConfigError):
         if token := existing_token(settings):
             headers["Authorization"] = f"Bearer {token}"
     host, port = address
     scheme = "https" if settings.tls_cert else "http"
-    url = f"{scheme}://{join_address(_LOOPBACK_FOR.get(host, host), port)}/remora/v1/status"
-    async with (
-        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS)) as session,
-        # The certificate is not checked, because we know that this is the agent's socket.
-        session.get(url, headers=headers, ssl=False) as response,
-    ):
-        agent.answers = True
-        agent.refuses_token = response.status in (401, 403)
-        if response.ok:
-            agent.status = msgspec.json.decode(await response.read(), type=AgentStatus)
+    url = f"{scheme}://{join_address(_LOOPBACK_FOR.get(host, host), port)}{path}"
+    with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_ANSWER_SECONDS)) as session,
+            # The certificate is not checked, because we know that this is the agent's socket.
+            session.get(url, headers=headers, ssl=False) as response,
+        ):
+            return response.status, await response.read()
+    return None
