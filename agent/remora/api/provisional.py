@@ -23,6 +23,7 @@ from remora.api.ray_metrics import (
     head_address,
     metrics_setup,
 )
+from remora.api.ray_resources import GROUP_RESOURCE, plain_amounts
 from remora.api.ray_state import RayEvents, RayState
 from remora.api.ray_tls import ray_tls
 from remora.api.reservations import GPU_VARIABLE, Placement, Reservations, listed_gpus, thread_count
@@ -69,6 +70,7 @@ from remora.model.validation import encodable
 
 __all__ = [
     "GPU_VARIABLE",
+    "GROUP_RESOURCE",
     "JOB_UID_KEY",
     "ActorCounts",
     "Contribution",
@@ -137,6 +139,7 @@ __all__ = [
     "nvidia_smi",
     "on_owner",
     "paced",
+    "plain_amounts",
     "ray_tls",
     "read_tail",
     "release_of",

@@ -1,14 +1,11 @@
 """The use of resources as text. The UI cuts it at "Node status" and "Resources"."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from remora.api import format_size
-from remora.api.provisional import RayNodeUsage, RayUsage
+from remora.api.provisional import GROUP_RESOURCE, RayNodeUsage, RayUsage, plain_amounts
 
-# A placement group turns `CPU` into `CPU_group_ID` for all its bundles, and `CPU_group_N_ID`.
-_OF_GROUP = re.compile(r"(?P<name>.+?)_group_(?P<bundle>[0-9]+_)?[0-9a-f]{36}")
 _IN_BYTES = ("memory", "object_store_memory")
 
 
@@ -36,7 +33,7 @@ def usage_lines(nodes: Iterable[RayNodeUsage]) -> list[str]:
     total, used, reserved, idle = (defaultdict[str, float](float) for _ in range(4))
     for node in nodes:
         for name, amount in node.total.items():
-            free, of_group = node.available.get(name, 0), _OF_GROUP.fullmatch(name)
+            free, of_group = node.available.get(name, 0), GROUP_RESOURCE.fullmatch(name)
             if not of_group:
                 total[name] += amount
                 used[name] += amount - free
@@ -64,8 +61,8 @@ def _counted(things: Iterable[str]) -> list[str]:
 
 
 def _shape(resources: Mapping[str, float]) -> str:
-    plain = {(m["name"] if (m := _OF_GROUP.fullmatch(k)) else k): v for k, v in resources.items()}
-    parts = (f"{name}: {_amount(name, plain[name])}" for name in sorted(plain) if name != "bundle")
+    plain = plain_amounts(resources)
+    parts = (f"{name}: {_amount(name, plain[name])}" for name in sorted(plain))
     return f"{{{', '.join(parts)}}}"
 
 

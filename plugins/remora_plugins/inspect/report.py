@@ -7,14 +7,20 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from remora.api import redact_urls
-from remora.api.provisional import ActorCounts, Inspection, ObjectStoreUse, RunningTask, TaskCounts
+from remora.api.provisional import (
+    ActorCounts,
+    Inspection,
+    ObjectStoreUse,
+    RunningTask,
+    TaskCounts,
+    plain_amounts,
+)
 from remora_plugins.inspect.causes import conclude
 from remora_plugins.inspect.facts import Facts
 from remora_plugins.inspect.failures import group_failures
 from remora_plugins.inspect.ray_facts import RayFacts
 from remora_plugins.inspect.tasks import Tasks
 from remora_plugins.inspect.waiting import find_waits
-from remora_plugins.inspect.wording import plain_amounts
 
 T = TypeVar("T")
 

@@ -1,19 +1,11 @@
 """Pieces of sentences."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 from remora.api import format_size
+from remora.api.provisional import plain_amounts
 
 _MOST_NAMED = 3
-# A placement group makes a resource of its own out of each that it reserves.
-_OF_GROUP = re.compile(r"_group_(?:\d+_)?[0-9a-f]{36}$")
-
-
-def plain_amounts(resources: Mapping[str, float]) -> dict[str, float]:
-    """Return resources under the names that the user asked for them by."""
-    amounts = {_OF_GROUP.sub("", name): amount for name, amount in resources.items() if amount}
-    return {name: amount for name, amount in amounts.items() if name != "bundle"}
 
 
 def amounts(resources: Mapping[str, float]) -> str:
