@@ -11,7 +11,7 @@ from remora_plugins.state import event_files
 def test_the_file_of_job_events_is_bounded_and_the_newest_are_read(tmp_path):
     for number in range(12_000):
         event = RayEvent(event_id=str(number), timestamp=number, message="x" * 700)
-        event_files.append(tmp_path, event)
+        event_files.append(tmp_path, [event])
 
     found = event_files.read(tmp_path)
 

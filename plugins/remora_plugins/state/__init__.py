@@ -6,7 +6,7 @@ from functools import partial
 from aiohttp import web
 
 from remora.api import Agent, JobEvent, NotSupported, Route, hookimpl
-from remora.api.provisional import RayEvents
+from remora.api.provisional import RayEvents, home_cluster
 from remora_plugins.state import dashboard_key, events, log_routes, ray_routes, summary_routes
 from remora_plugins.state.envelope import failure
 from remora_plugins.state.job_events import JobEventWriter
@@ -30,11 +30,21 @@ def routes() -> Iterable[Route]:
 async def lifespan(agent: Agent) -> AsyncIterator[None]:
     service: RayEvents = events.ClusterEvents(agent)
     agent.provide(RayEvents, service)
-    agent.provide(JobEventWriter, JobEventWriter(agent))
     agent.supervise(partial(dashboard_key.keep_published, agent))
     yield
+    if writer := agent.find(JobEventWriter):
+        await writer.flush()
+
+
+@hookimpl
+async def recover(agent: Agent) -> None:
+    if home := home_cluster(agent):
+        writer = JobEventWriter(agent, home)
+        agent.provide(JobEventWriter, writer)
+        agent.supervise(writer.keep_writing)
 
 
 @hookimpl
 async def job_changed(agent: Agent, event: JobEvent) -> None:
-    await agent.require(JobEventWriter).write(event)
+    if writer := agent.find(JobEventWriter):
+        writer.add(event)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,13 @@ _ROTATE_BYTES = 4 * 2**20
 _READ_BYTES = 5 * 2**20
 
 
-def append(log_dir: Path, event: RayEvent) -> None:
-    path = log_dir / "events" / f"event_{event.source_type}.log"
+def append(log_dir: Path, job_events: Sequence[RayEvent]) -> None:
+    path = log_dir / "events" / "event_JOBS.log"
     path.parent.mkdir(exist_ok=True)
     # Ray lets every user write to its directories, so the name may have become a link or a pipe.
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     with open(os.open(path, flags, 0o644), "ab") as file:
-        file.write(msgspec.json.encode(event) + b"\n")
+        file.write(msgspec.json.Encoder().encode_lines(job_events))
         if file.tell() > _ROTATE_BYTES:
             path.replace(path.with_suffix(".1.log"))
 
