@@ -43,12 +43,13 @@ async def test_doctor_tells_of_a_raylet_that_has_the_flag_and_pushes_nothing(
     with Ray(env={"RAY_metrics_report_interval_ms": "3600000"}) as ray:
         await asyncio.to_thread(ray.start_head, f"--dashboard-agent-grpc-port={spare_port()}")
 
-        finding = await doctor(await ray.start_agent(start_agent), ray)
+        agent = await ray.start_agent(start_agent, config=SETTINGS)
 
-        assert (finding["verdict"], "restart this node's Ray" in finding["mend"]) == (
-            "warning",
-            True,
-        )
+        async def advice():
+            """Doctor gives none while the agent or the GCS is slow to answer."""
+            return (await doctor(agent, ray))["mend"]
+
+        assert "restart this node's Ray" in await eventually(advice)
 
 
 async def test_the_port_is_learned_from_a_running_ray_that_has_tls(

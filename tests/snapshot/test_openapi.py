@@ -30,7 +30,7 @@ async def test_real_replies_fit_the_document(agent):
     }
     await call("POST", "/api/jobs/", json=job)
     await agent.wait_until("mine", "SUCCEEDED")
-    needs_ray = ("/api/v0/", "/api/serve/", "/remora/v1/ray-events")
+    needs_ray = ("/api/v0/", "/api/serve/", "/remora/v1/ray-events", "/remora/v1/node/processes")
     readable = [
         path
         for path, methods in document["paths"].items()

@@ -40,7 +40,6 @@ QUERIES = (
 )
 EMPTY = (None, "", {}, [], "UNSPECIFIED")
 NOT_COMPARED = (
-    "serialized_exception",  # A pickle, which we do not send.
     "preempted",  # Only in Ray 2.9's cause of an actor's death.
     "timestamp",  # For a task with retries, Ray's lineage takes that of any attempt.
     "num_after_truncation",

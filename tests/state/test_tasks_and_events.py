@@ -73,6 +73,7 @@ async def test_the_client_prints_each_list_and_summary_without_complaint(head, c
         ("list", "workers", "--detail"): "DRIVER",
         ("list", "runtime-envs", "--detail"): "hush",
         ("list", "actors", "--detail"): "PENDING_CREATION",
+        ("list", "actors", "--detail", "--filter=state=DEAD"): "creation_task_failure_context",
         ("list", "placement-groups", "--detail"): "INFEASIBLE",
         ("list", "objects"): "ACTOR_HANDLE",
         ("summary", "tasks"): "FINISHED: 2",

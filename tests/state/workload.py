@@ -61,10 +61,13 @@ ray.wait([failed])
 stuck = needs_gpu.options(**labelled).remote()
 after_stuck = leaf.options(name="after").remote(stuck)
 
-clerk, sick = Clerk.options(name="clerk").remote(), Clerk.remote(False)
+clerk = Clerk.options(name="clerk").remote()
 absent, fired = (Clerk.options(resources={"attic": 1}, **labelled).remote() for _ in range(2))
 ray.get(clerk.greet.remote())
-ray.wait([sick.greet.remote()])
+if "desk" in ray.cluster_resources():
+    # Not where two runs are compared: what Ray records of it races with its worker's exit.
+    sick = Clerk.remote(False)
+    ray.wait([sick.greet.remote()])
 ray.kill(fired)
 dozing = clerk.doze.remote()
 
