@@ -4,6 +4,7 @@ from remora.api.agent import Contribution, Implementation
 from remora.api.child_process import child_process
 from remora.api.cluster import JobRecord
 from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
+from remora.api.first_use import on_first_use
 from remora.api.job_routes import moved_away, on_owner, websocket
 from remora.api.nvidia import nvidia_number, nvidia_smi
 from remora.api.protos import Proto, load_proto
@@ -32,6 +33,7 @@ from remora.api.services import Inspector
 from remora.api.tail import read_tail
 from remora.api.tasks import first_of, paced
 from remora.model.addresses import is_loopback, join_address, split_address
+from remora.model.colours import without_colours
 from remora.model.errors import Denied, Exhausted, exhaustion, suggestion
 from remora.model.inspection import (
     ActorCounts,
@@ -137,6 +139,7 @@ __all__ = [
     "moved_away",
     "nvidia_number",
     "nvidia_smi",
+    "on_first_use",
     "on_owner",
     "paced",
     "plain_amounts",
@@ -150,4 +153,5 @@ __all__ = [
     "thread_count",
     "walk_tree",
     "websocket",
+    "without_colours",
 ]

@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 
 from remora.api import Agent, Routes, from_browser, read_query
-from remora.api.provisional import require_home
+from remora.api.provisional import on_first_use, require_home
 from remora_plugins.dashboard.envelope import camel_cased, success
 
 if TYPE_CHECKING:
@@ -94,6 +94,4 @@ def _views(agent: Agent) -> "Views":
     # Imported here, so that an agent that nobody looks at does not carry it, or psutil.
     from remora_plugins.dashboard.views import Views
 
-    if agent.find(Views) is None:
-        agent.provide(Views, Views(agent, require_home(agent)))
-    return agent.require(Views)
+    return on_first_use(agent, Views)

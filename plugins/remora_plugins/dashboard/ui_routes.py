@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from remora.api import Agent, NotFound, NotSupported, Routes
+from remora.api.provisional import on_first_use
 from remora_plugins.dashboard.envelope import success
 
 if TYPE_CHECKING:
@@ -53,6 +54,4 @@ async def memory_profile(agent: Agent, request: web.Request) -> web.Response:
 def _site(agent: Agent) -> "Site":
     from remora_plugins.dashboard.site import Site
 
-    if agent.find(Site) is None:
-        agent.provide(Site, Site(agent))
-    return agent.require(Site)
+    return on_first_use(agent, Site)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from remora.api import Agent, RayCluster, RayNode, RemoraError, redact_urls
-from remora.api.provisional import Filter, RayActorDetails, RayEvents
+from remora.api import Agent, RayNode, RemoraError, redact_urls
+from remora.api.provisional import Filter, RayActorDetails, RayEvents, require_home
 from remora_plugins.dashboard import rows
 from remora_plugins.dashboard.cache import Cache
 from remora_plugins.dashboard.envelope import Json, camel_cased, success
@@ -20,11 +20,11 @@ _AUTOSCALER_KEYS = ("__autoscaling_status", "__autoscaling_status_legacy", "__au
 
 
 class Views:
-    def __init__(self, agent: Agent, home: RayCluster) -> None:
+    def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._home = home
+        self._home = require_home(agent)
         self._cache = Cache(_FRESH_SECONDS)
-        self.readings = Readings(agent, home, self._cache)
+        self.readings = Readings(agent, self._home, self._cache)
 
     async def nodes(self) -> Json:
         nodes = await self._cache.get("nodes", self._home.nodes)

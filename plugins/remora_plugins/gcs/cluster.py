@@ -111,7 +111,9 @@ class GcsCluster:
         return await actors.read(self)
 
     async def placement_groups(self) -> list[RayPlacementGroup]:
-        return [details.group for details in await self.state.placement_groups()]
+        from remora_plugins.gcs.state import placement_groups
+
+        return await placement_groups.read(self)
 
     async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, JobDetails | None]:
         keys = [(_DASHBOARD_JOB + (id or "")).encode()]

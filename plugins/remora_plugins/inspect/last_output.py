@@ -5,10 +5,9 @@ from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 
-from remora.api.provisional import read_tail
+from remora.api.provisional import read_tail, without_colours
 
 _TAIL_BYTES = 256 * 1024
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Ray prints these in every driver of the cluster, whichever job they are about.
 _BROADCAST = re.compile(
     r"\(autoscaler \+(?:(?P<h>\d{1,9})h)?(?:(?P<m>\d\d?)m)?(?P<s>\d\d?)s[^)]*\) "
@@ -22,7 +21,7 @@ def last_output(log: Path) -> int | None:
     A log has only the time of its last write. But Ray's lines at its end have clocks of their own,
     which tell for how long at least nothing else was written.
     """
-    lines = _COLOUR.sub("", read_tail(log, _TAIL_BYTES)).splitlines()
+    lines = without_colours(read_tail(log, _TAIL_BYTES)).splitlines()
     try:
         # After the read, so that a write in between makes the result later, and never too early.
         written = log.stat().st_mtime

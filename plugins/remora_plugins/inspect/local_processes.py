@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 import psutil
 
 from remora.api import Agent, NotFound, RayCluster, redact_urls
-from remora.api.provisional import JobProcess
+from remora.api.provisional import JobProcess, on_first_use
 from remora_plugins.inspect.memory_maps import has_python, has_ray, memory_maps
 from remora_plugins.inspect.ownership import Ownership
 
@@ -47,7 +47,7 @@ async def of_ray_jobs(
     agent: Agent, cluster: RayCluster, job_ids: Collection[str], pids: Collection[int]
 ) -> list[JobProcess]:
     """Return those of `pids` that are Ray's, and the jobs' other workers that are not idle."""
-    ownership = Ownership.of(agent)
+    ownership = on_first_use(agent, Ownership)
     raylet = await ownership.raylet(cluster)
     if raylet is None:
         raise NotFound("Its agent does not see Ray's processes, which may be in another container.")

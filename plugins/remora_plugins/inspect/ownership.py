@@ -23,12 +23,6 @@ class Ownership:
         self._agent = agent
         self._last_raylet: tuple[str, psutil.Process] | None = None
 
-    @classmethod
-    def of(cls, agent: Agent) -> "Ownership":
-        if agent.find(cls) is None:
-            agent.provide(cls, cls(agent))
-        return agent.require(cls)
-
     async def owned(self, cluster: RayCluster | None, pids: Collection[int]) -> set[int]:
         """Return those of `pids` that are Ray's or a job's."""
         ancestors = await asyncio.to_thread(lambda: {pid: _ancestors(pid) for pid in pids})

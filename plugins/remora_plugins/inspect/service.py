@@ -16,7 +16,7 @@ from remora.api import (
     RemoraError,
     Unavailable,
 )
-from remora.api.provisional import Inspection, home_cluster
+from remora.api.provisional import Inspection, home_cluster, on_first_use
 
 _AT_ONCE = 2
 _PEER_SECONDS = 26
@@ -62,7 +62,7 @@ class JobInspector:
     async def check_process(self, pid: int) -> None:
         from remora_plugins.inspect.ownership import Ownership
 
-        if not await Ownership.of(self._agent).owned(home_cluster(self._agent), [pid]):
+        if not await on_first_use(self._agent, Ownership).owned(home_cluster(self._agent), [pid]):
             node = self._agent.node_name
             raise NotFound(f"Neither Ray nor a job has a process {pid} on the node {node!r}.")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from remora.api import Agent, Machine, Metric, hookimpl
+from remora.api.provisional import on_first_use
 
 if TYPE_CHECKING:
     from remora_plugins.machine.gauges import Gauges
@@ -49,6 +50,4 @@ def _gauges(agent: Agent) -> "Gauges":
     # Imported here, so that an agent that nobody asks does not carry psutil.
     from remora_plugins.machine.gauges import Gauges
 
-    if agent.find(Gauges) is None:
-        agent.provide(Gauges, Gauges(agent))
-    return agent.require(Gauges)
+    return on_first_use(agent, Gauges)

@@ -57,12 +57,6 @@ class PySpy:
         self._dumps = asyncio.Semaphore(_DUMPS_AT_ONCE)
         self._recordings = asyncio.Semaphore(_RECORDINGS_AT_ONCE)
 
-    @classmethod
-    def of(cls, agent: Agent) -> "PySpy":
-        if agent.find(cls) is None:
-            agent.provide(cls, cls(agent))
-        return agent.require(cls)
-
     async def threads(self, pid: int) -> list[ThreadStack]:
         """Return a process's stacks, the main thread's first."""
         dump = await self.dump(pid, ["--json"])

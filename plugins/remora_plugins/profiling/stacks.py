@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from remora.api import Agent, Cluster, RemoraError
-from remora.api.provisional import Inspector, JobProcess, JobStacks, ProcessStack
+from remora.api.provisional import Inspector, JobProcess, JobStacks, ProcessStack, on_first_use
 from remora_plugins.profiling.py_spy import PySpy
 from remora_plugins.profiling.routes import MOST_PROCESSES, Dumps
 
@@ -35,7 +35,7 @@ async def dump_here(agent: Agent, pids: Sequence[int]) -> Dumps:
 
     async def dump(pid: int) -> None:
         try:
-            dumps[pid] = await PySpy.of(agent).threads(pid)
+            dumps[pid] = await on_first_use(agent, PySpy).threads(pid)
         except RemoraError as error:
             dumps[pid] = str(error)
 

@@ -7,7 +7,7 @@ import click
 from remora.api import format_duration, format_size, print_fields, print_table
 from remora.api.provisional import Inspection, JobProcess
 from remora.cli.job.blocks import print_block
-from remora.cli.job.colours import without_colours
+from remora.model.colours import without_colours
 
 _MOST_PROCESSES = 30
 _ERROR_LINES = 6

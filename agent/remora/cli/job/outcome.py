@@ -5,7 +5,7 @@ import signal
 import click
 
 from remora.api import Job, JobStatus, print_json, print_notice
-from remora.cli.job.colours import without_colours
+from remora.model.colours import without_colours
 
 EXIT_TIMED_OUT = 124  # The same as timeout(1).
 EXIT_INTERRUPTED = 128 + signal.SIGINT

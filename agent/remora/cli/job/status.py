@@ -21,8 +21,8 @@ from remora.api import (
     print_json,
     print_table,
 )
-from remora.cli.job.colours import without_colours
 from remora.cli.job.outcome import reveal_option
+from remora.model.colours import without_colours
 
 
 @click.command()

@@ -49,7 +49,7 @@ class GcsState:
         return trimmed_later(await actors.read_details(self._gcs, filters))
 
     async def placement_groups(self) -> list[RayGroupDetails]:
-        return await placement_groups.read(self._gcs)
+        return await placement_groups.read_details(self._gcs)
 
     async def workers(self, *, alive: bool | None = None) -> Listing[RayWorker]:
         return await workers.read(self._gcs, alive)

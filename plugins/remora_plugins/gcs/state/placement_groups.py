@@ -8,22 +8,28 @@ from remora_plugins.gcs.state.client import GcsClient
 from remora_plugins.gcs.wire import Release, enum_name, mapping, optional, optional_id, proto, texts
 
 
-async def read(gcs: GcsClient) -> list[RayGroupDetails]:
+async def read(gcs: GcsClient) -> list[RayPlacementGroup]:
+    rows, release = await _ask(gcs)
+    return [_group(row, release) async for row in paced(rows)]
+
+
+async def read_details(gcs: GcsClient) -> list[RayGroupDetails]:
+    rows, release = await _ask(gcs)
+    return [_details(row, release) async for row in paced(rows)]
+
+
+async def _ask(gcs: GcsClient) -> tuple[list[Any], Release]:
     reply = await gcs.call("GetAllPlacementGroup", proto="placement_groups", listing=True)
-    release = await gcs.release()
-    groups = [_details(row, release) async for row in paced(reply.groups)]
-    return sorted(groups, key=lambda details: details.group.id)
+    return sorted(reply.groups, key=lambda row: row.id), await gcs.release()
 
 
 def _details(row: Any, release: Release) -> RayGroupDetails:
-    if release < (2, 36) and row.state:
-        row.state += 1
     if release < (2, 57):
         del row.topology_strategy[:], row.topology_assignments[:]
     messages = proto("placement_groups").messages
     levels = map(messages["TopologyLevel"].FromString, row.topology_strategy)
     return RayGroupDetails(
-        group=_group(row),
+        group=_group(row, release),
         strategy=enum_name(row, "strategy"),
         bundle_selectors=[mapping(bundle.label_selector) for bundle in row.bundles],
         stats=optional(row, "stats"),
@@ -32,7 +38,9 @@ def _details(row: Any, release: Release) -> RayGroupDetails:
     )
 
 
-def _group(row: Any) -> RayPlacementGroup:
+def _group(row: Any, release: Release) -> RayPlacementGroup:
+    if release < (2, 36) and row.state:
+        row.state += 1
     return RayPlacementGroup(
         id=row.id.hex(),
         name=row.name,

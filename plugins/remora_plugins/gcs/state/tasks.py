@@ -1,11 +1,10 @@
 """What workers have reported to the GCS about their tasks."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from remora.api.provisional import Filter, Listing, RayTask, RayTaskDetails, paced
+from remora.api.provisional import Filter, Listing, RayTask, RayTaskDetails, paced, without_colours
 from remora_plugins.gcs.state import task_filters
 from remora_plugins.gcs.state.client import MAX_ROWS, GcsClient
 from remora_plugins.gcs.state.task_states import state_names
@@ -19,8 +18,6 @@ from remora_plugins.gcs.wire import (
     proto,
     text,
 )
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 async def read(
@@ -92,7 +89,7 @@ def _details(encoded: bytes, release: Release) -> RayTaskDetails:
         times=times,
         resources=mapping(spec.resources),
         label_selector=mapping(spec.label_selector),
-        error_message=_COLOUR.sub("", text(progress.error.message)) if failed else None,
+        error_message=without_colours(text(progress.error.message)) if failed else None,
         call_site=optional(spec, "call_site"),
         log=optional(progress, "log"),
         runtime_env_info=optional(spec, "runtime_env_info"),
