@@ -32,6 +32,8 @@ soak:
 	PYTHONPATH=tests tests/isolated $(BIN)/python -m soak --released $(RELEASED) $(ARGS)
 
 bench: rays wheelhouse
+	@$(INSTALL_PACKAGES) soak
+	tests/install-released
 	tests/isolated $(BIN)/python -m benchmarks $(ARGS)
 
 test-systemd: dist wheelhouse

@@ -1,16 +1,27 @@
 """What every topic needs: the two sides, one client for both, and rows with targets."""
 
-from benchmarks.harness.bench import STORES, Baseline, Bench, in_turns
+from benchmarks.harness.bench import ALL_STORES, STORES, Baseline, Bench, in_turns
 from benchmarks.harness.caller import Caller, first_answer, time_restart
 from benchmarks.harness.memory import PeakGrowth
-from benchmarks.harness.table import Row, Target, at_least, at_most, times_less, times_more, within
+from benchmarks.harness.table import (
+    Peer,
+    Row,
+    Target,
+    at_least,
+    at_most,
+    times_less,
+    times_more,
+    within,
+)
 
 __all__ = [
+    "ALL_STORES",
     "STORES",
     "Baseline",
     "Bench",
     "Caller",
     "PeakGrowth",
+    "Peer",
     "Row",
     "Target",
     "at_least",

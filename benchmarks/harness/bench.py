@@ -13,8 +13,11 @@ from benchmarks.harness.caller import Caller, first_answer
 from remora.testing import AgentProcess
 from support.processes import free_port
 from support.ray import TOKEN, Ray
+from support.redis import Redis
+from support.released import released_python
 
 STORES = ("embedded", "GCS")
+ALL_STORES = (*STORES, "Redis")
 
 _SETTLE_SECONDS = 1
 
@@ -101,24 +104,34 @@ class Bench:
             yield ray
 
     @contextlib.asynccontextmanager
-    async def agent_on(self, store):
-        """Give an agent on a new, empty one of `STORES`, warmed by one job."""
-        async with (
-            self.minimal_ray() if store == "GCS" else contextlib.nullcontext() as ray,
-            self.agent(ray=ray) as agent,
-        ):
+    async def agent_on(self, store, *flags, **options):
+        """Give an agent on a new, empty one of `ALL_STORES`, warmed by one job."""
+        async with contextlib.AsyncExitStack() as stack:
+            if store == "GCS":
+                options["ray"] = await stack.enter_async_context(self.minimal_ray())
+            elif store == "Redis":
+                flags = ("--gcs-address", stack.enter_context(Redis()).address, *flags)
+            agent = await stack.enter_async_context(self.agent(*flags, **options))
             async with Caller(agent) as caller:
                 await caller.run("true")
             yield agent
 
     @contextlib.asynccontextmanager
-    async def agent_on_each_store(self):
+    async def agent_on_each_store(self, stores=STORES, **options):
         async with contextlib.AsyncExitStack() as stack:
-            yield {store: await stack.enter_async_context(self.agent_on(store)) for store in STORES}
+            yield {
+                store: await stack.enter_async_context(self.agent_on(store, **options))
+                for store in stores
+            }
 
     @contextlib.asynccontextmanager
-    async def agent(self, *flags, ray=None, **options):
-        """Give a running `AgentProcess`: beside the head `ray`, or else on the embedded store."""
+    async def agent(self, *flags, ray=None, released=False, **options):
+        """Give a running `AgentProcess`: beside the head `ray`, or else on the embedded store.
+
+        With `released`, it is the last release and not this checkout.
+        """
+        if released:
+            options["python"] = released_python()
         directory = Path(tempfile.mkdtemp(prefix="agent-", dir=self.directory))
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(shutil.rmtree, directory, ignore_errors=True)

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
-HEADER = "| Measure | Ray | Remora | Ratio | Target | Result |\n|---|--:|--:|--:|---|---|"
+HEADER = (
+    "| Measure | Ray, or as named | Remora | Ratio | Target | Result |\n|---|--:|--:|--:|---|---|"
+)
 
 
 @dataclass(frozen=True)
@@ -15,12 +17,20 @@ class Target:
     amount: float = 0
 
 
+@dataclass(frozen=True)
+class Peer:
+    """What a row compares with in place of Ray, such as the last release."""
+
+    name: str
+    figure: float
+
+
 def times_less(factor):
-    return Target(f"{factor:g} times less", lambda row: row.remora * factor <= row.ray)
+    return Target(f"{factor:g} times less", lambda row: row.remora * factor <= row.theirs)
 
 
 def times_more(factor):
-    return Target(f"{factor:g} times more", lambda row: row.remora >= row.ray * factor)
+    return Target(f"{factor:g} times more", lambda row: row.remora >= row.theirs * factor)
 
 
 def at_most(amount):
@@ -45,22 +55,28 @@ class Row:
     _: KW_ONLY
     remora: float
     ray: float | None = None
+    peer: Peer | None = None
     target: Target | None = None
+
+    @property
+    def theirs(self):
+        return self.peer.figure if self.peer else self.ray
 
     def __str__(self):
         target = result = "-"
         if self.target:
             target = self.target.text.format(amount=self._shown(self.target.amount))
             result = "met" if self.target.met(self) else "**missed**"
-        figures = self._shown(self.ray), self._shown(self.remora), self._ratio()
+        name = f"{self.peer.name}: " if self.peer else ""
+        figures = name + self._shown(self.theirs), self._shown(self.remora), self._ratio()
         return f"| {' | '.join([self.measure, *figures, target, result])} |"
 
     def _ratio(self):
         """How many times better Remora does."""
-        if self.ray is None or min(self.ray, self.remora) <= 0:
+        if self.theirs is None or min(self.theirs, self.remora) <= 0:
             return "-"
         rate = self.unit.endswith("/s")
-        return f"{_rounded(self.remora / self.ray if rate else self.ray / self.remora)}x"
+        return f"{_rounded(self.remora / self.theirs if rate else self.theirs / self.remora)}x"
 
     def _shown(self, value):
         if value is None:

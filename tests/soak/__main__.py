@@ -6,10 +6,11 @@ import time
 from pathlib import Path
 
 from soak.faults import KINDS
-from soak.fleet import Fleet, released_python
+from soak.fleet import Fleet
 from soak.run import Soak
 from support.ray import Ray
 from support.redis import Redis
+from support.released import released_python
 
 _MOST_FINDINGS_SHOWN = 50
 

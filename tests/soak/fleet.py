@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import signal
 import sys
 from pathlib import Path
@@ -26,14 +25,6 @@ _FAULT_PLUGINS = ("slow_listener", "thread_hanger", "loop_blocker", "bad_text")
 def plugins(*names):
     """Return the `plugins` argument of `AgentProcess` for some of those in soak/plugins."""
     return {name: Path(__file__).with_name("plugins") / f"{name}.py" for name in names}
-
-
-def released_python():
-    """Return the interpreter of the environment that tests/install-released has made."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    python = cache / "remora-tests" / "released" / "bin" / "python"
-    assert python.exists(), f"{python} is missing; run tests/install-released"
-    return python
 
 
 class Fleet:
