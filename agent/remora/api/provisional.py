@@ -8,6 +8,7 @@ from remora.api.first_use import on_first_use
 from remora.api.job_routes import moved_away, on_owner, websocket
 from remora.api.nvidia import nvidia_number, nvidia_smi
 from remora.api.protos import Proto, load_proto
+from remora.api.queue import Hindrance, LocalQueue, QueueEntry, Rank, Scheduler, Slots, WaitCause
 from remora.api.ray import (
     agents_by_ray_node,
     auth_variables,
@@ -81,6 +82,7 @@ __all__ = [
     "Exhausted",
     "Exposition",
     "Filter",
+    "Hindrance",
     "Implementation",
     "Inspection",
     "Inspector",
@@ -89,12 +91,15 @@ __all__ = [
     "JobStacks",
     "LatestRecords",
     "Listing",
+    "LocalQueue",
     "MetricsSetup",
     "ObjectStoreUse",
     "Packages",
     "Placement",
     "ProcessStack",
     "Proto",
+    "QueueEntry",
+    "Rank",
     "RayActorDetails",
     "RayDemand",
     "RayEvent",
@@ -114,11 +119,14 @@ __all__ = [
     "RayWorker",
     "Reservations",
     "RunningTask",
+    "Scheduler",
+    "Slots",
     "StoredPackage",
     "TaskCounts",
     "TaskFailure",
     "ThreadStack",
     "TreeEntry",
+    "WaitCause",
     "Waiting",
     "agents_by_ray_node",
     "auth_variables",

@@ -46,6 +46,8 @@ class Reservations(Protocol):
     async def reserve(self, job: Job, explain: Callable[[str], None]) -> Placement:
         """Wait until `job.resources` are reserved, telling `explain` what the job waits for.
 
+        A job that may run anywhere comes here too, even if it asks for no resources.
+
         The reservation is a hold owned by `job.attempt_key`. It moves with the job if that is
         handed over. This is called again after a restart and on the new owner, and must then
         find the same reservation. A job that has `handed_from` or `files` set must stay on this

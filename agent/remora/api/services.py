@@ -10,6 +10,7 @@ from typing import Protocol
 import msgspec
 
 from remora.api.journal import Hold
+from remora.api.queue import LocalQueue
 from remora.model.inspection import Inspection
 from remora.model.job_views import DrainState, JobDetails, JobPage, JobQuery
 from remora.model.jobs import Job, JobEvent, JobRequest, JobStatus
@@ -68,6 +69,10 @@ class Jobs(Protocol):
 
     @provisional
     def drain_state(self) -> DrainState: ...
+
+    @provisional
+    def queue(self, limit: int) -> LocalQueue:
+        """Return this node's queue, with up to `limit` jobs that run and as many that wait."""
 
     async def local_page(self, query: JobQuery) -> list[Job]:
         """Return up to `query.limit` of this agent's jobs, newest first, not redacted."""

@@ -25,6 +25,7 @@ _USUAL_PROVIDERS: dict[object, str] = {
     provisional.RayEvents: "state",
     provisional.RayMetrics: "ray_metrics",
     provisional.Reservations: "resources",
+    provisional.Slots: "jobs",
 }
 
 

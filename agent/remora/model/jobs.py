@@ -64,6 +64,9 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     backoff_limit: int = 0
     delete_after_seconds: float | None = None
     keep_files: bool = True
+    placement: Literal["default", "any"] = "default"
+    start_timeout_seconds: float | None = None
+    """Zero lifts the limit, and null leaves it to the agent."""
 
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
 from remora.api import Agent, Hold, Jobs, PolicyKey, Route, Settings, hookimpl, time_limit
+from remora.api.provisional import Slots
 from remora_plugins.jobs import policies, ray_routes, schema
 from remora_plugins.jobs.catalog import Catalog
 from remora_plugins.jobs.retention import Retention
@@ -41,6 +42,7 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
     service: Jobs = jobs
     agent.provide(Jobs, service)
     agent.provide(Catalog, jobs)
+    agent.provide(Slots, jobs.slots)
     agent.supervise(Retention(agent, jobs).enforce)
     agent.supervise(jobs.collector.run)
     agent.supervise(jobs.open_queue)

@@ -7,6 +7,7 @@ from pathlib import Path
 from remora.api import Agent, Hold, Job, PluginError, RemoraError, Unavailable
 from remora.api.provisional import Packages, Reservations, exhaustion
 from remora_plugins.jobs.policies import KEYS, policy_keys_in
+from remora_plugins.jobs.queue import needs_scheduler
 
 _LONGEST_PAUSE_SECONDS = 15.0
 _OWN_KEYS = {key.name for key in KEYS.values()}
@@ -15,7 +16,7 @@ _OWN_KEYS = {key.name for key in KEYS.values()}
 async def accept_job(agent: Agent, job: Job) -> list[Hold]:
     if job.runtime_env:
         agent.require(Packages)
-    if job.resources:
+    if needs_scheduler(agent, job):
         agent.require(Reservations)
     return [
         hold for hook in agent.implementations("accept_job") for hold in await hook(job=job) or ()

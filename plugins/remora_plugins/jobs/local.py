@@ -20,16 +20,16 @@ from remora.api import (
     NotFound,
     Unavailable,
 )
-from remora.api.provisional import DrainState, home_cluster
+from remora.api.provisional import DrainState, LocalQueue, Slots, home_cluster
 from remora_plugins.jobs import drivers, hooks, requests
 from remora_plugins.jobs.directory_collector import DirectoryCollector
 from remora_plugins.jobs.launch import attempt_hold
 from remora_plugins.jobs.notifier import Notifier
 from remora_plugins.jobs.pages import read_page
-from remora_plugins.jobs.queue import Queue
+from remora_plugins.jobs.queue import Queue, needs_scheduler
+from remora_plugins.jobs.queue_view import read_queue
 from remora_plugins.jobs.repository import Repository
 from remora_plugins.jobs.run import Run
-from remora_plugins.jobs.settings import JobSettings
 
 _SETTLE_SECONDS = 3
 _REMOVAL_SECONDS = 2
@@ -45,11 +45,10 @@ def no_such_job(id: str) -> NotFound:
 
 class LocalJobs:
     def __init__(self, agent: Agent) -> None:
-        settings = agent.settings(JobSettings)
         [(draining,)] = agent.journal.read("SELECT draining FROM job_state")
         self._agent = agent
         self._repository = Repository(agent)
-        self._queue = Queue(settings.max_running, settings.max_queued, draining=bool(draining))
+        self._queue = Queue(agent, draining=bool(draining))
         self._runs: dict[str, Run] = {}
         self._arriving = 0
         self._changing_finished = asyncio.Lock()
@@ -66,6 +65,7 @@ class LocalJobs:
         self.changes = self._repository.changes
         self.events = self._repository.events
         self.drain_state = self._queue.state
+        self.slots: Slots = self._queue
 
     @property
     def sequence(self) -> int:
@@ -88,6 +88,9 @@ class LocalJobs:
 
     async def open_queue(self) -> None:
         self._queue.opened.set()
+
+    def queue(self, limit: int) -> LocalQueue:
+        return read_queue(self._queue, self._runs.values(), limit)
 
     def get(self, id: str) -> Job | None:
         stored = self._repository.get(id)
@@ -247,7 +250,7 @@ class LocalJobs:
         return cluster.claim(job) if cluster else contextlib.nullcontext()
 
     async def _store_and_begin(self, job: Job, holds: Sequence[Hold]) -> Job:
-        may_wait = job.resources or self._agent.implementations("before_queue")
+        may_wait = needs_scheduler(self._agent, job) or self._agent.implementations("before_queue")
         if not may_wait and self._queue.has_free_place():
             # It starts at once, so its attempt's hold shares this write and saves a sync.
             holds = [*holds, attempt_hold(self._agent, job)]

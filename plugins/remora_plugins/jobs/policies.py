@@ -35,12 +35,20 @@ def _boolean(text: str) -> bool:
     return bool(("false", "true").index(text.lower()))
 
 
+def _placement(text: str) -> str:
+    if text.lower() not in ("default", "any"):
+        raise ValueError
+    return text.lower()
+
+
 KEYS: Mapping[str, PolicyKey[Any]] = {
     "priority": _integer("remora/priority", -(2**31), 2**31 - 1),
     "active_deadline_seconds": _seconds("remora/active-deadline-seconds", zero=False),
     "backoff_limit": _integer("remora/backoff-limit", 0, 1000),
     "delete_after_seconds": _seconds("remora/delete-after-seconds", zero=True),
     "keep_files": PolicyKey("remora/keep-files", _boolean, "true or false"),
+    "placement": PolicyKey("remora/placement", _placement, "any or default"),
+    "start_timeout_seconds": _seconds("remora/start-timeout-seconds", zero=True),
 }
 """The key of each field of `Policy`."""
 

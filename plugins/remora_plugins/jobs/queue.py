@@ -3,99 +3,131 @@
 import asyncio
 import bisect
 import itertools
-from typing import NamedTuple
 
-from remora.api import Unavailable
-from remora.api.provisional import DrainState
+from remora.api import Agent, Job, Unavailable
+from remora.api.provisional import DrainState, Hindrance, Rank, Scheduler
+from remora_plugins.jobs.settings import JobSettings
 
 
-class Ticket(NamedTuple):
-    """Sorts by priority, highest first, then by arrival."""
-
-    negated_priority: int
-    arrival: int
+def needs_scheduler(agent: Agent, job: Job) -> bool:
+    """Whether a job needs more than a slot here: resources, or the choice of a node."""
+    return bool(job.resources) or (job.policy.placement == "any" and agent.store.shared)
 
 
 class Queue:
-    def __init__(self, max_running: int, max_queued: int, *, draining: bool) -> None:
-        self._max_running = max_running
-        self._max_queued = max_queued
-        self._draining = draining
+    """The `Slots` service. A job that needs more than a slot gets both from the `Scheduler`."""
+
+    def __init__(self, agent: Agent, *, draining: bool) -> None:
+        settings = agent.settings(JobSettings)
+        self._agent = agent
+        self._max_queued = settings.max_queued
         self._arrivals = itertools.count()
-        self._waiting: list[Ticket] = []
-        self._turns: dict[Ticket, asyncio.Event] = {}
-        self._running: set[Ticket] = set()
+        self._ranks: dict[str, Rank] = {}
+        """Of each job that is in the queue or has a slot, by uid."""
+        self._turns: dict[Rank, asyncio.Event] = {}
+        self._running: set[Rank] = set()
+        self._kept = 0
+        self._admission_due = False
+        self.limit = settings.max_running
+        self.draining = draining
+        self.waiting: list[Rank] = []
         self.opened = asyncio.Event()
         """Set once the agent's start-up has succeeded. No job may start before that."""
 
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
     def state(self) -> DrainState:
-        return DrainState(
-            draining=self._draining, running=len(self._running), queued=len(self._waiting)
-        )
+        queued = len(self._ranks) - self.running
+        return DrainState(draining=self.draining, running=self.running, queued=queued)
 
     def set_draining(self, draining: bool) -> None:
-        self._draining = draining
-        self._admit_soon()
+        self.draining = draining
+        self.admit_soon()
 
     def check_room(self, unfinished: int) -> None:
         """Raise unless a node that has this many unfinished jobs can take one more."""
-        if self._draining:
+        if self.draining:
             raise Unavailable("This node is drained and takes no jobs; see `remora drain --undo`.")
-        if self._max_running and unfinished >= self._max_running + self._max_queued:
+        if self.limit and unfinished >= self.limit + self._max_queued:
             raise QueueFull(f"This node's queue is full, at {self._max_queued} waiting jobs.")
 
     def has_free_place(self) -> bool:
-        taken = len(self._running) + len(self._waiting)
-        return not self._max_running or taken < self._max_running
+        return not self.limit or self.running + self._kept + len(self.waiting) < self.limit
 
-    def ticket(self, priority: int) -> Ticket:
-        return Ticket(-priority, next(self._arrivals))
+    def new_rank(self, job: Job) -> Rank:
+        return Rank(-job.policy.priority, job.start_time, next(self._arrivals))
 
-    def describe(self, ticket: Ticket) -> str | None:
-        """Say where a ticket stands, if it has to wait."""
-        if ticket not in self._turns:
+    def rank(self, job: Job) -> Rank:
+        return self._ranks[job.uid]
+
+    def hindrance(self, job: Job) -> Hindrance | None:
+        """Say why a job in the queue has to wait, if that is known."""
+        rank = self._ranks.get(job.uid)
+        if rank is None or rank in self._running:
             return None
-        ahead = bisect.bisect_left(self._waiting, ticket)
-        place = f"Queued at position {ahead + 1} of {len(self._waiting)}"
-        if self._draining:
-            return f"{place}: this node is drained."
-        if self._max_running and len(self._running) + ahead >= self._max_running:
-            return f"{place}: this node runs at most {self._max_running} at once."
+        if rank not in self._turns:
+            scheduler = self._agent.find(Scheduler)
+            return scheduler.hindrance(job) if scheduler else None
+        ahead = bisect.bisect_left(self.waiting, rank)
+        place = f"Queued at position {ahead + 1} of {len(self.waiting)}"
+        if self.draining:
+            return Hindrance("drain", f"{place}: this node is drained.")
+        if self.limit and self.running + self._kept + ahead >= self.limit:
+            return Hindrance("slot", f"{place}: this node runs at most {self.limit} at once.")
         return None
 
-    def is_running(self, ticket: Ticket) -> bool:
-        return ticket in self._running
+    def is_running(self, rank: Rank) -> bool:
+        return rank in self._running
 
-    def occupy(self, ticket: Ticket) -> None:
-        """Count a job that is running already, whatever the limit."""
-        self._running.add(ticket)
+    def join(self, job: Job, rank: Rank) -> None:
+        """Count a job as queued. Call `leave` when its attempt is over."""
+        self._ranks[job.uid] = rank
 
-    async def enter(self, ticket: Ticket) -> None:
-        """Wait for a turn. Call `leave` afterwards, also if this is cancelled."""
-        if ticket in self._running:
+    def occupy(self, rank: Rank) -> None:
+        """Give a slot to a job that has joined, whatever the limit."""
+        self._running.add(rank)
+
+    def vacate(self, rank: Rank) -> None:
+        self._running.discard(rank)
+        self.admit_soon()
+
+    async def wait_for_slot(self, rank: Rank) -> None:
+        if rank in self._running:
             return
-        turn = self._turns[ticket] = asyncio.Event()
-        bisect.insort(self._waiting, ticket)
-        self._admit_soon()
-        await turn.wait()
+        turn = self._turns[rank] = asyncio.Event()
+        bisect.insort(self.waiting, rank)
+        self.admit_soon()
+        try:
+            await turn.wait()
+        finally:
+            if self._turns.pop(rank, None):
+                del self.waiting[bisect.bisect_left(self.waiting, rank)]
 
-    def leave(self, ticket: Ticket) -> None:
-        self._running.discard(ticket)
-        if self._turns.pop(ticket, None):
-            del self._waiting[bisect.bisect_left(self._waiting, ticket)]
-        self._admit_soon()
+    def leave(self, job: Job) -> None:
+        """`job` is the record from before its attempt ended."""
+        if scheduler := self._agent.find(Scheduler):
+            scheduler.left(job.attempt_key)
+        if rank := self._ranks.pop(job.uid, None):
+            self.vacate(rank)
 
-    def _admit_soon(self) -> None:
+    def admit_soon(self) -> None:
         # Not at once, so that the jobs which a restart brings back are all ranked first.
-        asyncio.get_running_loop().call_soon(self._admit)
+        if not self._admission_due:
+            self._admission_due = True
+            asyncio.get_running_loop().call_soon(self._admit)
 
     def _admit(self) -> None:
-        while self._waiting and not self._draining:
-            if self._max_running and len(self._running) >= self._max_running:
+        self._admission_due = False
+        scheduler = self._agent.find(Scheduler)
+        self._kept = scheduler.schedule() if scheduler else 0
+        while self.waiting and not self.draining:
+            if self.limit and self.running + self._kept >= self.limit:
                 return
-            ticket = self._waiting.pop(0)
-            self._running.add(ticket)
-            self._turns.pop(ticket).set()
+            rank = self.waiting.pop(0)
+            self._running.add(rank)
+            self._turns.pop(rank).set()
 
 
 class QueueFull(Unavailable):

@@ -12,7 +12,6 @@ from remora.api import (
     Attempt,
     Cluster,
     Job,
-    JobFailure,
     JobStatus,
     RayDriver,
     RemoraError,
@@ -21,15 +20,24 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
-from remora.api.provisional import Placement, Reservations, encodable, exhaustion, home_cluster
+from remora.api.provisional import (
+    Hindrance,
+    Placement,
+    Reservations,
+    WaitCause,
+    encodable,
+    exhaustion,
+    home_cluster,
+)
 from remora_plugins.jobs import drivers, hooks, launch, outcomes
 from remora_plugins.jobs.directories import is_empty
 from remora_plugins.jobs.outcomes import Outcome
-from remora_plugins.jobs.queue import Queue
+from remora_plugins.jobs.queue import Queue, needs_scheduler
 from remora_plugins.jobs.record import LiveRecord
 from remora_plugins.jobs.repository import Repository
 from remora_plugins.jobs.settings import JobSettings
 from remora_plugins.jobs.shared_directory import has_working_dir
+from remora_plugins.jobs.start_timeout import has_start_timeout, start_timeout
 
 # The GCS blocks while it transfers a large package, and a status call must not wait for that.
 _WAIT_FOR_DRIVERS_SECONDS = 0.03
@@ -43,7 +51,6 @@ class Run:
         self._agent = agent
         self._settings = agent.settings(JobSettings)
         self._queue = queue
-        self._ticket = queue.ticket(job.policy.priority)
         self._record = LiveRecord(repository, job)
         self._log = repository.log_path(job)
         self._directories = repository.directories
@@ -56,6 +63,8 @@ class Run:
         self._past_before_queue = bool(job.attempt > 1 or job.waiting_since or job.handed_from)
         self._attempt_before_reboot: int | None = None
         self._driver_lookup: asyncio.Task[None] | None = None
+        self.rank = queue.new_rank(job)
+        self.admitted_at = now_ms()
         self.done = asyncio.Event()
 
     @property
@@ -64,13 +73,27 @@ class Run:
 
     @property
     def admitted(self) -> bool:
-        return self._queue.is_running(self._ticket)
+        return self._queue.is_running(self.rank)
+
+    def wait_cause(self) -> WaitCause | None:
+        """Return None if the job has its slot."""
+        if self.admitted:
+            return None
+        if self.job.handing_to:
+            return "hand_over"
+        if hindrance := self._queue.hindrance(self.job):
+            return hindrance.cause
+        if not self._past_before_queue:
+            return "plugin"
+        return "retry" if (self.job.retry_at or 0) > now_ms() else "turn"
 
     def adopt(self) -> Tree | None:
         """Take over the processes that an earlier agent started, if it got that far."""
         self._tree = self._agent.trees.find(self.job.attempt_key)
         if self._tree:
-            self._queue.occupy(self._ticket)
+            self._queue.join(self.job, self.rank)
+            self._queue.occupy(self.rank)
+            self.admitted_at = self._tree.start_time
         elif launch.began_before_a_reboot(self._agent, self.job):
             self._attempt_before_reboot = self.job.attempt
         return self._tree
@@ -80,7 +103,8 @@ class Run:
         job = self.job
         if self._record.closed:
             return job
-        message = self._record.problem or self._queue.describe(self._ticket) or self._waiting_for
+        hindrance = self._hindrance()
+        message = self._record.problem or (hindrance.message if hindrance else None)
         if message is None and self._stopping:
             message = "The job is being stopped."
         usage = outcomes.add_usage(
@@ -124,6 +148,7 @@ class Run:
 
     async def drive(self) -> None:
         while not self._record.closed:
+            before = self.job
             try:
                 if self.job.handing_to:
                     await self._hand_over()
@@ -134,7 +159,8 @@ class Run:
             else:
                 self._tree = self._waiting_for = None
                 self._launching = False
-                self._queue.leave(self._ticket)
+                if self._record.closed or not self.job.handing_to:
+                    self._queue.leave(before)
 
     async def _pause_after(self, error: Exception) -> None:
         """An error of the agent's own is not the job's outcome, so the step is taken again."""
@@ -154,7 +180,7 @@ class Run:
             try:
                 await agent.require(Cluster).hand_over(self._record, holds)
             except Unavailable as error:
-                self._explain(f"Waiting to hand the job to the node that Ray picked: {error}")
+                self._explain(f"Waiting to hand the job to the node that has room for it: {error}")
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _attempt_or_failure(self) -> Outcome | None:
@@ -224,34 +250,40 @@ class Run:
         if not self._past_before_queue:
             await hooks.before_queue(self._agent, self.job, self._explain)
             self._past_before_queue, self._waiting_for = True, None
+            if has_start_timeout(self.job) and self._agent.implementations("before_queue"):
+                now = now_ms()
+                await self._record.change_with_retry(lambda job: replace(job, waiting_since=now))
         if self.job.retry_at:
             await asyncio.sleep((self.job.retry_at - now_ms()) / 1000)
-        await self._queue.enter(self._ticket)
         home = home_cluster(self._agent)
         address = home.address if home else None
         if not self.job.private_cluster and self.job.ray_address != address:
             # The agent has been restarted with another cluster since the job was submitted.
             await self._record.change_with_retry(lambda job: replace(job, ray_address=address))
-        placement = await self._reserve()
+        if has_start_timeout(self.job):
+            async with start_timeout(self.job, self._settings, self._hindrance):
+                placement = await self._wait_in_queue()
+        else:
+            placement = await self._wait_in_queue()
         if placement.agent_id != self._agent.id:
             return placement
         self._explain("The job's environment is being prepared.")
         return await launch.prepare(self._agent, self.job, self._log, self._directories, placement)
 
-    async def _reserve(self) -> Placement:
-        if self.job.resources is None:
-            return Placement(agent_id=self._agent.id)
-        since = self.job.waiting_since or now_ms()
-        await self._record.change_with_retry(lambda job: replace(job, waiting_since=since))
-        limit = self._settings.start_timeout
-        try:
-            async with asyncio.timeout(limit - (now_ms() - since) / 1000):
-                return await self._agent.require(Reservations).reserve(self.job, self._explain)
-        except TimeoutError:
-            problem = f"The job did not get its resources within {limit:g} s."
-            raise JobFailure(
-                f"{problem} {self._waiting_for or ''}".strip(), outcomes.START_TIMEOUT
-            ) from None
+    async def _wait_in_queue(self) -> Placement:
+        self._queue.join(self.job, self.rank)
+        placement = Placement(agent_id=self._agent.id)
+        if needs_scheduler(self._agent, self.job):
+            placement = await self._agent.require(Reservations).reserve(self.job, self._explain)
+        if placement.agent_id == self._agent.id:
+            await self._queue.wait_for_slot(self.rank)
+            self.admitted_at = now_ms()
+        return placement
+
+    def _hindrance(self) -> Hindrance | None:
+        if hindrance := self._queue.hindrance(self.job):
+            return hindrance
+        return Hindrance("resources", self._waiting_for) if self._waiting_for else None
 
     def _explain(self, waiting_for: str) -> None:
         self._waiting_for = encodable(str(waiting_for))

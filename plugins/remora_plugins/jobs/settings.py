@@ -23,7 +23,10 @@ class JobSettings(Settings, frozen=True):
     """Where jobs with no `working_dir` run: a path, or "ray" for where Ray was started."""
     stop_signal: Literal["SIGTERM", "SIGINT"] = "SIGTERM"
     stop_grace: Duration = Duration(3)
-    start_timeout: Duration = Duration(900)
+    start_timeout: Duration | None = None
+    """How long any job may wait for its resources. Without it, `infeasible_timeout` applies."""
+    infeasible_timeout: Duration = Duration(900)
+    """How long a job may wait for resources that no node offers."""
     max_running: Count = 0
     max_queued: Count = 10_000
     first_retry_delay: Duration = Duration(1)

@@ -30,7 +30,8 @@ class AllReservations:
         return self.ray if self.has_ray and not job.private_cluster else self.ledger
 
     async def reserve(self, job: Job, explain: Callable[[str], None]) -> Placement:
-        assert job.resources
+        if job.resources is None:
+            return Placement(agent_id=self._agent.id)
         return await self.source_for(job).reserve(job, job.resources, explain)
 
 
