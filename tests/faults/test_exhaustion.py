@@ -49,7 +49,7 @@ SHORT_STALL_LIMIT = """
 # Root is exempt from the limit on processes, so the refusal is played.
 SHIM_THAT_CANNOT_SPAWN_AT_FIRST = """
 import errno, os, sys
-from remora.shim.supervisor import Spec, supervise
+from remora.shim.supervisor import Spec, listen_for_signals, supervise
 
 refusals, spawn = [errno.EAGAIN, errno.ENOMEM], os.posix_spawn
 def spawn_or_refuse(*arguments, **options):
@@ -61,7 +61,7 @@ os.posix_spawn = spawn_or_refuse
 spec = Spec()
 vars(spec).update(argv=["/bin/sh", "-c", "exit 7"], env={}, directory="/", log=sys.argv[1])
 vars(spec).update(stop_signal=15, grace_seconds=1, deadline=None, log_limit=None)
-supervise(spec, 1)
+supervise(spec, 1, listen_for_signals())
 """
 
 

@@ -114,10 +114,17 @@ class Soak:
         record = self.fleet.by_name[job["node"]].state_dir / "trees" / f"{job['uid']}-1"
         with contextlib.suppress(FileNotFoundError, psutil.NoSuchProcess):
             shim = psutil.Process(json.loads(record.read_text().splitlines()[0])["pid"])
-            if shim.name() == "remora-shim":
-                plan.shim_killed = True
-                shim.kill()
-                self.done["shim kills"] += 1
+            if shim.name() != "remora-shim":
+                return
+            # A shim that has recorded this job's exit may be serving another by now.
+            shim.suspend()
+            try:
+                if len(record.read_text().splitlines()) == 1:
+                    plan.shim_killed = True
+                    shim.kill()
+                    self.done["shim kills"] += 1
+            finally:
+                shim.resume()
 
     async def _cause_faults(self):
         """One at a time, so that no trial takes another's fault for the agent's."""

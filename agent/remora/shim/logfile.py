@@ -1,5 +1,6 @@
 """Writing a tree's output to its log, within the cap and through a full disk."""
 
+import contextlib
 import os
 
 from remora.shim import linux
@@ -28,15 +29,17 @@ class LogFile:
         self.lost_bytes += lost
         self._enforce_limit()
 
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # NFS reports a full disk here, and closes all the same.
+            os.close(self._file)
+
     def _append(self, data: bytes) -> int:
         """Return how many bytes were not written."""
-        try:
+        with contextlib.suppress(OSError):
             while data:
                 written = os.write(self._file, data)
                 self._size += written
                 data = data[written:]
-        except OSError:
-            pass
         return len(data)
 
     def _enforce_limit(self) -> None:

@@ -23,11 +23,19 @@ class Process:
         self.resident_bytes = int(fields[21]) * _PAGE_BYTES
 
 
+def read_file(path: str) -> bytes:
+    """Read a small file, in half the system calls that `open` makes."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(file, 4096), b""))
+    finally:
+        os.close(file)
+
+
 def read(path: str) -> bytes:
     """Return a file of /proc, or nothing if its process is gone or is not ours to read."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        return read_file(path)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return b""
 

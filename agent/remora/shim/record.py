@@ -20,16 +20,16 @@ def start_of_this_process() -> dict[str, object]:
     return {"pid": me.pid, "start_ticks": me.start_ticks, "boot": procfs.boot_id()}
 
 
-def claim(path: str, start: dict[str, object]) -> int | None:
-    """Create the record and return it open, or None if the tree was started before."""
+def claim(path: str, start: dict[str, object]) -> int:
+    """Create the record and return it open. Raise FileExistsError if the tree has one."""
+    times = os.times()
+    earlier_cpu_seconds = round(times.children_user + times.children_system, 3)
     draft = f"{path}.{os.getpid()}.draft"
     record = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     try:
-        append(record, format=FORMAT, **start)
+        append(record, format=FORMAT, **start, earlier_cpu_seconds=earlier_cpu_seconds)
         # A link is exclusive, and shows readers the whole line or no file at all.
         os.link(draft, path)
-    except FileExistsError:
-        return None
     finally:
         os.unlink(draft)
     return record

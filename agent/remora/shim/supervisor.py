@@ -1,8 +1,8 @@
-"""One shim's life: start the command, copy its output, end the whole tree, record the exit."""
+"""One tree's life: start the command, copy its output, end the whole tree, record the exit."""
 
+import contextlib
 import errno
 import os
-import resource
 import select
 import signal
 import time
@@ -36,23 +36,38 @@ class Spec:
     log_limit: int | None
 
 
-def supervise(spec: Spec, record_file: int) -> None:
-    try:
-        supervisor = _Supervisor(spec)
-    except (OSError, ValueError) as error:
-        record.append(record_file, cause="not_started", detail=str(error)[:500])
-    else:
-        supervisor.run()
-        supervisor.record_exit(record_file)
+def listen_for_signals() -> int:
+    """Return a pipe that gets the number of each stop request and SIGCHLD."""
+    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, *STOP_REQUESTS):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_REQUESTS)  # The spawner blocks them.
+    return reader
+
+
+def supervise(spec: Spec, record_file: int, signals: int) -> None:
+    # The shim may live on, so it lets go of the tree's files before it tells of the exit.
+    with contextlib.ExitStack() as cleanup:
+        try:
+            supervisor = _Supervisor(spec, signals, cleanup)
+        except (OSError, ValueError) as error:
+            ending: dict[str, object] = {"cause": "not_started", "detail": str(error)[:500]}
+        else:
+            supervisor.run()
+            ending = supervisor.ending()
+    record.append(record_file, **ending)
 
 
 class _Supervisor:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, signals: int, cleanup: contextlib.ExitStack) -> None:
         self._spec = spec
         self._log = LogFile(spec.log, spec.log_limit)
+        cleanup.callback(self._log.close)
         self._cause: str | None = None
         self._exit_code: int | None = None
         self._peak_memory = 0
+        self._cpu_seconds = 0.0
 
         self._began = time.monotonic()
         self._sample_at = self._began + 0.5
@@ -61,13 +76,17 @@ class _Supervisor:
         if spec.deadline is not None:
             self._signal_at = self._began + spec.deadline - time.time()
 
-        self._signals = self._listen_for_signals()
+        self._signals = signals
         self._output, child_end = os.pipe()
-        os.set_blocking(self._output, False)
-        linux.become_subreaper()
-        os.chdir(spec.directory)
-        self._first_pid = self._spawn(child_end)
-        os.close(child_end)
+        cleanup.callback(os.close, self._output)
+        try:
+            os.set_blocking(self._output, False)
+            linux.become_subreaper()
+            os.chdir(spec.directory)
+            cleanup.callback(os.chdir, "/")
+            self._first_pid = self._spawn(child_end)
+        finally:
+            os.close(child_end)
 
     def _spawn(self, output: int) -> int:
         """Wait out a shortage of processes or memory, unless the tree is to end meanwhile."""
@@ -88,16 +107,6 @@ class _Supervisor:
                 signalled, _, _ = select.select([self._signals], [], [], _SPAWN_AGAIN_SECONDS)
                 if signalled and STOP_REQUESTS.intersection(os.read(self._signals, 4096)):
                     raise
-
-    @staticmethod
-    def _listen_for_signals() -> int:
-        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, *STOP_REQUESTS):
-            signal.signal(number, lambda *_: None)
-        # Blocked since before the fork, so that an early stop is kept until now.
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_REQUESTS)
-        return reader
 
     def run(self) -> None:
         poll = select.poll()
@@ -133,11 +142,13 @@ class _Supervisor:
         """Return whether any child is left. For a subreaper, that is any descendant."""
         while True:
             try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
+                pid, status, used = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:
                 return False
             if not pid:
                 return True
+            self._cpu_seconds += used.ru_utime + used.ru_stime
+            self._peak_memory = max(self._peak_memory, used.ru_maxrss * 1024)
             if pid == self._first_pid and self._exit_code is None:
                 self._exit_code = os.waitstatus_to_exitcode(status)
                 self._end_tree("exited", after=_LINGER_SECONDS)
@@ -168,15 +179,11 @@ class _Supervisor:
             for number in numbers:
                 procfs.send_signal(member.pid, number)
 
-    def record_exit(self, record_file: int) -> None:
-        used = resource.getrusage(resource.RUSAGE_CHILDREN)
-        record.append(
-            record_file,
-            cause=self._cause,
-            code=self._exit_code,
-            lost_log_bytes=self._log.lost_bytes,
-            usage={
-                "cpu_seconds": round(used.ru_utime + used.ru_stime, 3),
-                "peak_memory_bytes": max(self._peak_memory, used.ru_maxrss * 1024),
-            },
-        )
+    def ending(self) -> dict[str, object]:
+        usage = {"cpu_seconds": round(self._cpu_seconds, 3), "peak_memory_bytes": self._peak_memory}
+        return {
+            "cause": self._cause,
+            "code": self._exit_code,
+            "lost_log_bytes": self._log.lost_bytes,
+            "usage": usage,
+        }

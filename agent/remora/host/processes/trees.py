@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import errno
+import os
 import signal
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import msgspec
 
 from remora.api import DiskFull, TreeExit, TreeSpec, Unavailable, Usage, now_ms
 from remora.api.provisional import Exhausted, exhaustion
 from remora.host.processes.orphans import TREE_VARIABLE, kill_orphans
-from remora.host.processes.spawner import Spawner
+from remora.host.processes.shim_pool import ShimPool
 from remora.host.processes.watcher import Watcher
 from remora.shim import procfs, record
 
@@ -26,6 +28,8 @@ class _Start(msgspec.Struct, frozen=True):
     start_ticks: int
     boot: str
     time: int
+    earlier_cpu_seconds: float = 0
+    """What the shim's earlier trees have used."""
 
 
 # What a power cut can leave: the record's name, without its content.
@@ -33,10 +37,11 @@ _UNREADABLE = _Start(format=record.FORMAT, pid=0, start_ticks=0, boot="", time=0
 
 
 class ShimTree:
-    def __init__(self, path: Path, watcher: Watcher, boot: str) -> None:
+    def __init__(self, path: str, watcher: Watcher, pool: ShimPool, boot: str) -> None:
         self._path = path
         self._watcher = watcher
-        content = path.read_bytes()
+        self._pool: ShimPool | None = pool
+        content = procfs.read_file(path)
         self._ended = _exit_in(content)
         try:
             self._start = msgspec.json.decode(content.partition(b"\n")[0], type=_Start)
@@ -52,7 +57,7 @@ class ShimTree:
 
     @property
     def running(self) -> bool:
-        return self._exit() is None and self._shim() is not None
+        return self._shim() is not None
 
     @property
     def root(self) -> int | None:
@@ -65,6 +70,7 @@ class ShimTree:
             asyncio.get_running_loop().call_later(_STOP_AGAIN_SECONDS, self.stop)
             return
         if shim:
+            # If the tree has ended since that check, the shim drops this before its next one.
             procfs.send_signal(shim.pid, signal.SIGTERM)
             procfs.send_signal(shim.pid, signal.SIGCONT)
 
@@ -72,20 +78,25 @@ class ShimTree:
         shim = self._shim()
         members = procfs.descendants(shim.pid) if shim else []
         cpu = sum(member.own_cpu_seconds + member.reaped_cpu_seconds for member in members)
+        cpu += shim.reaped_cpu_seconds - self._start.earlier_cpu_seconds if shim else 0
         memory = sum(member.resident_bytes for member in members)
         return Usage(
-            cpu_seconds=round(cpu + (shim.reaped_cpu_seconds if shim else 0), 3),
+            cpu_seconds=round(max(cpu, 0), 3),
             peak_memory_bytes=memory,
             memory_bytes=memory,
         )
 
     async def wait(self) -> TreeExit:
         seen_alive = await self._wait_for_shim()
+        # Only once, because by a later call the name may be another tree's.
+        pool, self._pool = self._pool, None
         if ended := self._exit():
+            if pool:
+                pool.reuse(self._path)
             return ended
         if not self._same_boot:
             return TreeExit(cause="rebooted", time=now_ms())
-        name, session = self._path.name, self._start.pid
+        name, session = os.path.basename(self._path), self._start.pid
         await asyncio.to_thread(kill_orphans, name, session, session_is_ours=seen_alive)
         return TreeExit(cause="shim_lost", time=now_ms())
 
@@ -107,7 +118,8 @@ class ShimTree:
         return True
 
     def _shim(self) -> procfs.Process | None:
-        shim = procfs.process(self._start.pid) if self._same_boot else None
+        """Return the shim while it serves this tree. After the exit, it may serve another."""
+        shim = procfs.process(self._start.pid) if self._same_boot and not self._exit() else None
         # Process ids get reused, so this number may belong to a stranger by now.
         if shim and not shim.dead and shim.start_ticks == self._start.start_ticks:
             return shim
@@ -115,7 +127,7 @@ class ShimTree:
 
     def _exit(self) -> TreeExit | None:
         with contextlib.suppress(FileNotFoundError):
-            self._ended = self._ended or _exit_in(self._path.read_bytes())
+            self._ended = self._ended or _exit_in(procfs.read_file(self._path))
         return self._ended
 
 
@@ -132,35 +144,36 @@ class ShimTrees:
         directory.mkdir(exist_ok=True)
         self._directory = directory
         self._watcher = watcher
-        self._spawner = Spawner(directory / ".launching")
+        self._pool = ShimPool(directory / ".launching")
+        # One object for each tree, so that all its holders know of its exit without the record.
+        self._known = WeakValueDictionary[str, ShimTree]()
         self._boot = procfs.boot_id()
 
     async def open(self) -> None:
-        await self._spawner.wait_for_earlier_launches()
+        await self._pool.wait_for_earlier_launches()
         for draft in self._directory.glob("*.draft"):
             draft.unlink()
 
     async def close(self) -> None:
-        await self._spawner.close()
+        await self._pool.close()
 
     def find(self, name: str) -> ShimTree | None:
-        try:
-            return ShimTree(self._record(name), self._watcher, self._boot)
-        except FileNotFoundError:
-            return None
+        if tree := self._known.get(name) or self._read(name):
+            self._known[name] = tree
+        return tree
 
     def roots(self) -> set[int]:
         names = (path.name for path in self._directory.glob("[!.]*") if path.suffix != ".draft")
         roots = set()
         for name in names:
             with contextlib.suppress(Unavailable):  # A newer release's shim is left alone.
-                if (tree := self.find(name)) and (root := tree.root):
+                if (tree := self._read(name)) and (root := tree.root):
                     roots.add(root)
         return roots
 
     async def start(self, spec: TreeSpec) -> ShimTree:
         request = msgspec.structs.asdict(spec) | {
-            "record": str(self._record(spec.name)),
+            "record": self._record(spec.name),
             "argv": list(spec.argv),
             "env": {**spec.env, TREE_VARIABLE: spec.name},
             "directory": str(spec.directory),
@@ -168,7 +181,7 @@ class ShimTrees:
         }
         for _ in range(_LAUNCH_TRIES):
             try:
-                await self._spawner.launch(request)
+                await self._pool.launch(request)
             except OSError as error:
                 kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else Unavailable
                 problem = kind(f"A process could not be started: {error.strerror}.")
@@ -179,14 +192,22 @@ class ShimTrees:
 
     async def remove(self, name: str) -> None:
         path = self._record(name)
-        await self._spawner.settle(str(path))
+        await self._pool.settle(path)
         if tree := self.find(name):
             if tree.running:
                 tree.stop()
             await tree.wait()
-            await asyncio.to_thread(path.unlink, missing_ok=True)
+            self._known.pop(name, None)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
 
-    def _record(self, name: str) -> Path:
+    def _read(self, name: str) -> ShimTree | None:
+        try:
+            return ShimTree(self._record(name), self._watcher, self._pool, self._boot)
+        except FileNotFoundError:
+            return None
+
+    def _record(self, name: str) -> str:
         if not name or "/" in name or name.startswith(".") or name.endswith(".draft"):
             raise ValueError(f"{name!r} cannot name a process tree")
-        return self._directory / name
+        return f"{self._directory}/{name}"

@@ -35,7 +35,7 @@ class Watcher:
             os.close(self._inotify)
 
     @contextlib.contextmanager
-    def watch(self, path: Path, changed: asyncio.Event) -> Iterator[None]:
+    def watch(self, path: Path | str, changed: asyncio.Event) -> Iterator[None]:
         watch = _libc.inotify_add_watch(self._inotify, os.fsencode(path), _MODIFIED_OR_CLOSED)
         if watch < 0:
             # The user's watches are used up. Slower is better than never.
