@@ -14,7 +14,7 @@ API_VERSION = 1
 """A plugin states the version that it was written for, as `REMORA_API = 1`."""
 
 # Other plugins were free to take these names before ours came, and they keep them.
-_LATER_NAMES = {"dashboard", "inspect", "profiling", "ray_metrics"}
+_LATER_NAMES = {"arrays", "dashboard", "inspect", "profiling", "ray_metrics"}
 
 
 def find_plugins(extra: Mapping[str, str] | None = None) -> list[EntryPoint]:

@@ -91,6 +91,8 @@ async def test_flags_become_policies_and_status_shows_attempts_and_usage(agent):
         "backoff_limit": 1,
         "delete_after_seconds": 86400.5,
         "keep_files": True,
+        "placement": "default",
+        "start_timeout_seconds": None,
     }
     shown = (await agent.cli("job", "status", "j")).stdout
     assert re.search(r"Usage +\S+ of CPU, [\d.]+ MiB of memory at peak", shown)

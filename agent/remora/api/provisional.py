@@ -1,6 +1,7 @@
 """What the built-in plugins need of each other. Any release may change it."""
 
 from remora.api.agent import Contribution, Implementation
+from remora.api.arrays import ArrayRecord, Arrays, elements_hold
 from remora.api.child_process import child_process
 from remora.api.cluster import JobRecord
 from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
@@ -34,6 +35,7 @@ from remora.api.services import Inspector
 from remora.api.tail import read_tail
 from remora.api.tasks import first_of, paced
 from remora.model.addresses import is_loopback, join_address, split_address
+from remora.model.arrays import ARRAY_ID_KEY, ARRAY_KEY, split_element_id
 from remora.model.colours import without_colours
 from remora.model.errors import Denied, Exhausted, exhaustion, suggestion
 from remora.model.inspection import (
@@ -50,7 +52,7 @@ from remora.model.inspection import (
     Waiting,
 )
 from remora.model.job_views import DrainState, LatestRecords
-from remora.model.jobs import JOB_UID_KEY
+from remora.model.jobs import JOB_UID_KEY, MAX_ID_CHARACTERS, ArrayProgress
 from remora.model.ray_state import (
     Filter,
     Listing,
@@ -72,10 +74,16 @@ from remora.model.ray_state import (
 from remora.model.validation import encodable
 
 __all__ = [
+    "ARRAY_ID_KEY",
+    "ARRAY_KEY",
     "GPU_VARIABLE",
     "GROUP_RESOURCE",
     "JOB_UID_KEY",
+    "MAX_ID_CHARACTERS",
     "ActorCounts",
+    "ArrayProgress",
+    "ArrayRecord",
+    "Arrays",
     "Contribution",
     "Denied",
     "DrainState",
@@ -131,6 +139,7 @@ __all__ = [
     "agents_by_ray_node",
     "auth_variables",
     "child_process",
+    "elements_hold",
     "encodable",
     "exhaustion",
     "find_raylet",
@@ -157,6 +166,7 @@ __all__ = [
     "remove_tree",
     "require_home",
     "split_address",
+    "split_element_id",
     "suggestion",
     "thread_count",
     "walk_tree",

@@ -38,6 +38,14 @@ class Jobs(Protocol):
     async def delete(self, id: str, *, managed_by: str | None = None) -> None:
         """Remove a finished job, its log and its files. A managed job takes its manager's name."""
 
+    @provisional
+    async def delete_many(self, uids: Sequence[str]) -> None:
+        """Remove finished jobs of this agent's, in few syncs. One that is gone is passed over."""
+
+    @provisional
+    async def ids_with_prefix(self, prefix: str) -> list[str]:
+        """Return the submission ids of this agent's jobs that begin so."""
+
     def get(self, id: str) -> Job | None:
         """Return the job that this agent owns under a submission id."""
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, overload
 from urllib.parse import quote, urlencode
@@ -14,6 +14,7 @@ from remora.client.address import agent_url
 from remora.client.events import follow_events
 from remora.client.retry import Retry
 from remora.client.transport import Reply, Transport
+from remora.model.arrays import ARRAY_ID_KEY, is_array
 from remora.model.errors import BadRequest, NotFound, RemoraError
 from remora.model.inspection import Inspection, JobStacks
 from remora.model.job_files import JobFile, JobFiles
@@ -180,6 +181,13 @@ class Client:
                 return
             query = msgspec.structs.replace(query, cursor=page.next_cursor)
 
+    @provisional
+    def elements(self, id: str) -> Iterator[Job]:
+        """Yield the elements of an array that have a record, the highest index first."""
+        array = self.job(id)
+        query = JobQuery(metadata=(f"{ARRAY_ID_KEY}={array.id}",), since=array.start_time)
+        return self.jobs(msgspec.structs.replace(query, until=array.start_time + 1, limit=1000))
+
     def drivers(self, *, reveal: bool = False) -> list[JobDetails]:
         """Return the plain drivers, and the jobs of Ray's own dashboard."""
         return self.get("/remora/v1/drivers", list[JobDetails], query={"reveal": reveal})
@@ -195,17 +203,16 @@ class Client:
     def wait(self, id: str, timeout: float | None = None, *, reveal: bool = False) -> Job:
         """Return a submission's record once it has ended, or as it is after `timeout` seconds."""
         give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
-        retry = self._new_retry(give_up)
-        path = self._job_path("/remora/v1", id)
-        while True:
-            with retry.attempt():
-                left = max(give_up - time.monotonic(), 0)
-                seconds = round(min(left, _LONG_POLL_SECONDS, self.timeout / 2), 3)
-                query = {"wait": 0 if retry.failing else seconds, "reveal": reveal}
-                job = self.get(path, Job, query=query)
-                retry.reset()
-                if job.status.final or time.monotonic() >= give_up:
-                    return job
+        records = self._records(id, _LONG_POLL_SECONDS, give_up, reveal=reveal)
+        return next(job for job in records if job.status.final or time.monotonic() >= give_up)
+
+    @provisional
+    def watch(self, id: str, every: float = 1) -> Iterator[Job]:
+        """Yield a submission's record `every` so many seconds, and at once when it has ended."""
+        for job in self._records(id, every, float("inf"), reveal=False):
+            yield job
+            if job.status.final:
+                return
 
     def logs(self, id: str, *, follow: bool = False, lines: int | None = None) -> Iterator[bytes]:
         """Yield a submission's log, or its last `lines`. `follow` goes on until the job ends."""
@@ -248,12 +255,19 @@ class Client:
         """Copy a submission's files, or those at `paths`, into a directory, and return the copies.
 
         Each keeps its path below the job's directory, and replaces a file that is in its way,
-        unless that is newer and `force` is not set.
+        unless that is newer and `force` is not set. Each element of an array gets a directory
+        there, named by its index.
         """
-        from remora.client.downloads import Download
+        from remora.client.downloads import Download, download_elements
 
-        job, route = self.job(id), self._files_path(id)
-        return Download(self, self._new_retry(), job, route, Path(to), force=force).run(paths)
+        def copy(job: Job, to: Path, paths: Sequence[str]) -> list[Path]:
+            route = self._files_path(job.id)
+            return Download(self, self._new_retry(), job, route, to, force=force).run(paths)
+
+        job = self.job(id)
+        if is_array(job):
+            return download_elements(self, job, Path(to), paths, copy)
+        return copy(job, Path(to), paths)
 
     def snapshot(self, *sections: str, limit: int | None = None) -> Snapshot:
         """Return the whole cluster, or some sections of it, with at most `limit` items a list."""
@@ -263,6 +277,18 @@ class Client:
     def events(self, after: str | None = None) -> Iterator[StreamEvent]:
         """Yield every node's job transitions for ever, from now or from an event's `id`."""
         return follow_events(self, self._new_retry(), after)
+
+    def _records(self, id: str, every: float, give_up: float, *, reveal: bool) -> Iterator[Job]:
+        retry = self._new_retry(give_up)
+        path = self._job_path("/remora/v1", id)
+        while True:
+            with retry.attempt():
+                left = max(give_up - time.monotonic(), 0)
+                seconds = round(min(left, every, self.timeout / 2), 3)
+                query = {"wait": 0 if retry.failing else seconds, "reveal": reveal}
+                job = self.get(path, Job, query=query)
+                retry.reset()
+                yield job
 
     def _new_retry(self, give_up: float = float("inf")) -> Retry:
         return Retry(self._transport, self.patience, self.notify, give_up)

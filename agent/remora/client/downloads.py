@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import os
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
 from remora.atomic_files import replacing
 from remora.client.retry import Retry
-from remora.model.errors import Conflict, RemoraError
+from remora.model.errors import Conflict, NotFound, RemoraError
 from remora.model.job_files import JobFile
 from remora.model.jobs import Job
 
@@ -121,6 +121,34 @@ class Download:
                         self._retry.reset()
                         output.write(chunk)
                 return
+
+
+def download_elements(
+    client: Client,
+    array: Job,
+    to: Path,
+    paths: Sequence[str],
+    copy: Callable[[Job, Path, Sequence[str]], list[Path]],
+) -> list[Path]:
+    """An element that lacks a path, as one that failed early will, does not hold up the others."""
+    copies, problems, listed = [], [], 0
+    for element in client.elements(array.id):
+        listed += 1
+        if element.status.final and element.files is None and element.policy.keep_files:
+            continue  # It has left nothing.
+        for path in paths or [""]:
+            try:
+                copies += copy(element, to / element.id.rpartition("_")[2], [path])
+            except NotFound as error:
+                client.notify(f"Skipped {element.id!r}: {error}")
+            except RemoraError as error:
+                problems.append(f"{element.id}: {error}")
+    if array.array and (lacking := array.array.succeeded - listed) > 0:
+        client.notify(f"At least {lacking} elements are not listed, and may have been deleted.")
+    if problems:
+        summary = f"Could not download all files of {array.id!r}:"
+        raise RemoraError("\n".join([summary, *problems[:_PROBLEMS_NAMED]]))
+    return copies
 
 
 def _path_of(file: JobFile) -> str:

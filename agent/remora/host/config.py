@@ -18,7 +18,7 @@ S = TypeVar("S", bound=Settings)
 
 PREFIX = "REMORA_"
 # Read by the CLI, or set for jobs, which may start an agent of their own.
-_NOT_SETTINGS = ("REMORA_ADDRESS", "REMORA_CONFIG", "REMORA_TREE", "REMORA_JOB_")
+_NOT_SETTINGS = ("REMORA_ADDRESS", "REMORA_CONFIG", "REMORA_TREE", "REMORA_JOB_", "REMORA_ARRAY_")
 _TOP_LEVEL = ""
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 

@@ -15,6 +15,7 @@ S = TypeVar("S", bound=api.Settings)
 
 # Lets an error say why a service is missing, even if its plugin failed before offering it.
 _USUAL_PROVIDERS: dict[object, str] = {
+    provisional.Arrays: "arrays",
     api.Bridge: "bridge",
     api.Cluster: "cluster",
     provisional.Inspector: "inspect",

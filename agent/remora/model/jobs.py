@@ -16,6 +16,8 @@ Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 JOB_UID_KEY = "remora_job_uid"
 """The key in a driver's metadata that names its job. A submission id can be used again."""
 
+MAX_ID_CHARACTERS = 256
+
 
 def now_ms() -> int:
     """The time as every record holds it: milliseconds since the epoch."""
@@ -96,6 +98,26 @@ class DriverLink(msgspec.Struct, frozen=True, kw_only=True):
     pid: int
 
 
+class ArrayProgress(msgspec.Struct, frozen=True, kw_only=True):
+    """How many elements an array has, and how many of them have each status."""
+
+    total: int
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    stopped: int = 0
+    resources: Resources | None = None
+    """What each element asks for. The array itself takes nothing."""
+
+    @property
+    def ended(self) -> int:
+        return self.succeeded + self.failed + self.stopped
+
+    @property
+    def pending(self) -> int:
+        return self.total - self.ended - self.running
+
+
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     """A submitted job, as its owner last recorded it. Times are milliseconds since the epoch."""
 
@@ -117,6 +139,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     policy: Policy = Policy()
     managed_by: str | None = None
     """What submitted the job and decides when it is deleted, such as "rayjob/train"."""
+    array: Provisional[ArrayProgress | None] = None
+    """Set for an array, which has no process and sums up its elements."""
 
     status: JobStatus = JobStatus.PENDING
     message: str = ""

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
@@ -11,14 +12,19 @@ from remora.api import (
     BadRequest,
     Cluster,
     DriverInfo,
+    DuplicateId,
     Job,
     JobDetails,
     JobPage,
     JobQuery,
+    JobRequest,
+    NotFound,
     RayDriver,
+    RemoraError,
     Unavailable,
 )
-from remora.api.provisional import JOB_UID_KEY, home_cluster
+from remora.api.provisional import JOB_UID_KEY, home_cluster, split_element_id
+from remora_plugins.jobs import requests
 from remora_plugins.jobs.drivers import with_drivers
 from remora_plugins.jobs.local import LocalJobs, no_such_job
 
@@ -28,6 +34,17 @@ _BATCH = 200
 
 class Catalog(LocalJobs):
     """The `Jobs` service."""
+
+    async def submit(
+        self, request: JobRequest, *, ray_address: str | None = None, managed_by: str | None = None
+    ) -> Job:
+        if id := requests.chosen_id(request):
+            taken = self.unmade(id)
+            with contextlib.suppress(Unavailable):
+                taken = taken or await self._element_of_a_peer(id)
+            if taken:
+                raise DuplicateId(id)
+        return await super().submit(request, ray_address=ray_address, managed_by=managed_by)
 
     async def resolve(self, id: str) -> Job:
         found = await self._find(id)
@@ -134,10 +151,28 @@ class Catalog(LocalJobs):
         raise no_such_job(id)
 
     async def _submission(self, id: str) -> Job | None:
-        if job := self.get(id):
+        # Twice, because an element may get its record between the two reads.
+        if job := self.get(id) or self.unmade(id) or self.get(id):
             return job
         cluster = self._agent.find(Cluster)
-        return await cluster.find(id) if cluster else None
+        return await cluster.find(id) or await self._element_of_a_peer(id) if cluster else None
+
+    async def _element_of_a_peer(self, id: str) -> Job | None:
+        """An element has no claim until it is made, but the owner of its array knows of it."""
+        parts, cluster = split_element_id(id), self._agent.find(Cluster)
+        if not (parts and cluster) or self.get(parts[0]):
+            return None
+        array = await cluster.find(parts[0])
+        if not (array and array.array) or array.owner == self._agent.id:
+            return None
+        try:
+            owner, path = await cluster.node(array.owner), f"/remora/v1/jobs/{quote(id, safe='')}"
+            element: Job = await cluster.get(owner, path, {"reveal": "true"}, Job)
+        except RemoraError as error:
+            if isinstance(error, NotFound) or error.code == "agent_dead":
+                return None
+            raise
+        return element
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -18,10 +19,24 @@ from remora.api import (
     JobRequest,
     JobStatus,
     NotFound,
+    Statement,
     Unavailable,
 )
-from remora.api.provisional import DrainState, LocalQueue, Slots, home_cluster
+from remora.api.provisional import (
+    ARRAY_ID_KEY,
+    ARRAY_KEY,
+    MAX_ID_CHARACTERS,
+    Arrays,
+    DrainState,
+    LocalQueue,
+    Slots,
+    elements_hold,
+    first_of,
+    home_cluster,
+    split_element_id,
+)
 from remora_plugins.jobs import drivers, hooks, requests
+from remora_plugins.jobs.array_record import LiveArray
 from remora_plugins.jobs.directory_collector import DirectoryCollector
 from remora_plugins.jobs.launch import attempt_hold
 from remora_plugins.jobs.notifier import Notifier
@@ -33,12 +48,13 @@ from remora_plugins.jobs.run import Run
 
 _SETTLE_SECONDS = 3
 _REMOVAL_SECONDS = 2
+_ELEMENTS_REMOVAL_SECONDS = 6
 _DROPPED = "Its files were dropped, because the node's finished jobs passed keep_files_size."
 
 
 def no_such_job(id: str) -> NotFound:
     # Scripts match on Ray's words, which have no quotes.
-    shown = id[: requests.MAX_ID_CHARACTERS]
+    shown = id[:MAX_ID_CHARACTERS]
     shown = shown if shown.isprintable() else repr(shown)
     return NotFound(f"Job {shown} does not exist.")
 
@@ -50,7 +66,9 @@ class LocalJobs:
         self._repository = Repository(agent)
         self._queue = Queue(agent, draining=bool(draining))
         self._runs: dict[str, Run] = {}
+        self._arrays: dict[str, LiveArray] = {}
         self._arriving = 0
+        self._more_room = asyncio.Event()
         self._changing_finished = asyncio.Lock()
         self._taking_over = asyncio.Lock()
         self.collector = DirectoryCollector(agent, self._repository.directories, self._drop_files)
@@ -60,6 +78,7 @@ class LocalJobs:
         self.is_being_read = self._repository.directories.is_being_read
         self.log_path = self._repository.log_path
         self.handed_over = self._repository.handed_over
+        self.ids_with_prefix = self._repository.ids_with_prefix
         self.counts = self._repository.counts
         self.changed_after = self._repository.changed_after
         self.changes = self._repository.changes
@@ -75,6 +94,9 @@ class LocalJobs:
         """Adopt what is running, and record what ended while no agent was there."""
         ended = []
         for job in self._repository.unfinished():
+            if job.array:
+                self._begin_array(job)
+                continue
             run = Run(self._agent, self._repository, self._queue, job)
             tree = run.adopt()
             self._begin(run)
@@ -100,9 +122,14 @@ class LocalJobs:
         stored = self._repository.by_uid(uid)
         return stored and self.current(stored)
 
+    def unmade(self, id: str) -> Job | None:
+        """Return a stand-in for an element of one of our arrays that has never had a record."""
+        place, arrays = self._place_in_array(id), self._agent.find(Arrays)
+        return arrays.unmade(*place) if place and arrays else None
+
     def current(self, stored: Job, *, measured: bool = False) -> Job:
         """Add what is true only now, unless the job has moved on from the stored status."""
-        run = self._runs.get(stored.uid)
+        run = self._runs.get(stored.uid) or self._arrays.get(stored.uid)
         return run.view(measured=measured) if run and run.job.status is stored.status else stored
 
     async def local_page(self, query: JobQuery, *, measured: bool = True) -> list[Job]:
@@ -144,7 +171,7 @@ class LocalJobs:
     async def stop(self, id: str, *, failure: str | None = None) -> bool:
         job = self._repository.get(id)
         if job is None:
-            raise no_such_job(id)
+            return await self._stop_unmade(id, failure)
         run = await self._run_of(job.uid)
         if run is None or job.status.final:
             return False
@@ -154,7 +181,8 @@ class LocalJobs:
         return stopped
 
     async def delete(self, id: str, *, managed_by: str | None = None) -> None:
-        job = self._repository.get(id)
+        stored = self._repository.get(id)
+        job = stored or self.unmade(id)
         if job is None:
             raise no_such_job(id)
         if not job.status.final:
@@ -162,25 +190,40 @@ class LocalJobs:
                 f"Attempted to delete job '{id}', but it is in a non-terminal state {job.status}; "
                 "stop it first."
             )
+        if stored is None:
+            raise BadRequest(f"Job {id!r} never had a record of its own; delete its array.")
         if job.managed_by not in (None, managed_by):
             raise BadRequest(f"Job {id!r} belongs to {job.managed_by}; delete that instead.")
         # The files go first, to make room on a full disk. A large tree need not be waited for.
         removal = self._agent.spawn(self.collector.remove_unless_in_use(job.uid))
         await asyncio.wait([removal], timeout=_REMOVAL_SECONDS)
         await self.erase(job.uid)
+        if job.array and (arrays := self._agent.find(Arrays)):
+            await first_of(arrays.wait_for_deletion(job), seconds=_ELEMENTS_REMOVAL_SECONDS)
 
     async def erase(self, uid: str) -> None:
-        """Leave only a tombstone of a finished job."""
+        await self.delete_many([uid])
+
+    async def delete_many(self, uids: Sequence[str]) -> None:
+        """Leave only tombstones of finished jobs. The collector removes their files."""
         async with self._changing_finished:
-            job = self._repository.by_uid(uid)
-            if job is None or job.deleted:
-                return
-            # The log goes first: on a full disk, that makes the room for the tombstone.
-            await asyncio.to_thread(self.log_path(job).unlink, missing_ok=True)
-            tombstone = replace(
-                job, deleted=True, entrypoint="", runtime_env=None, metadata=None, message=""
-            )
-            await asyncio.shield(self._repository.transition(job, tombstone))
+            found = filter(None, map(self._repository.by_uid, uids))
+            jobs = [j for j in found if j.status.final and not j.deleted]
+            # The logs go first: on a full disk, that makes the room for the tombstones.
+            await asyncio.to_thread(_unlink, [*map(self.log_path, jobs)])
+            entombing = asyncio.gather(*map(self._entomb, jobs), return_exceptions=True)
+            for error in filter(None, await asyncio.shield(entombing)):
+                raise error
+
+    async def _entomb(self, job: Job) -> None:
+        if job.array:
+            hold = elements_hold(job)
+            await self._agent.holds.take([hold])
+            await self._agent.holds.release([hold.owner])
+        tombstone = replace(
+            job, deleted=True, entrypoint="", runtime_env=None, metadata=None, message=""
+        )
+        await self._repository.transition(job, tombstone)
 
     async def _drop_files(self, uid: str) -> None:
         async with self._changing_finished:
@@ -215,30 +258,35 @@ class LocalJobs:
     async def set_draining(self, draining: bool, *, stop: bool = False) -> DrainState:
         await self._agent.journal.write(("UPDATE job_state SET draining = ?", [draining]))
         self._queue.set_draining(draining)
+        self._announce_room()
         if stop:
             await asyncio.gather(*(run.stop() for run in self._runs.values() if run.admitted))
         return self._queue.state()
 
-    async def _run_of(self, uid: str) -> Run | None:
+    async def _run_of(self, uid: str) -> Run | LiveArray | None:
         # A reader can see a new job on disk a moment before its run begins.
-        while uid not in self._runs:
+        while not (run := self._runs.get(uid) or self._arrays.get(uid)):
             job = self._repository.by_uid(uid)
             if job is None or job.status.final or job.owner != self._agent.id:
                 return None
             await self.changed_after(self.sequence)
-        return self._runs[uid]
+        return run
 
     def _home_address(self) -> str | None:
         home = home_cluster(self._agent)
         return home.address if home else None
 
-    async def _accept(self, job: Job, holds: Sequence[Hold], *, claim: bool = False) -> Job:
+    async def _accept(
+        self, job: Job, holds: Sequence[Hold], *along_with: Statement, claim: bool = False
+    ) -> Job:
         self._queue.check_room(len(self._runs) + self._arriving)
         self._arriving += 1
         try:
             holds = [*holds, *await hooks.accept_job(self._agent, job)]
+            if ARRAY_KEY in (job.metadata or {}) and (arrays := self._agent.find(Arrays)):
+                job = await arrays.accept(job)
             async with await self._claim(job) if claim else contextlib.nullcontext():
-                return await asyncio.shield(self._store_and_begin(job, holds))
+                return await asyncio.shield(self._store_and_begin(job, holds, along_with))
         finally:
             self._arriving -= 1
 
@@ -249,12 +297,18 @@ class LocalJobs:
         cluster = self._agent.find(Cluster)
         return cluster.claim(job) if cluster else contextlib.nullcontext()
 
-    async def _store_and_begin(self, job: Job, holds: Sequence[Hold]) -> Job:
+    async def _store_and_begin(
+        self, job: Job, holds: Sequence[Hold], along_with: Sequence[Statement]
+    ) -> Job:
+        if job.array:
+            job = await self._repository.transition(None, job, take=holds)
+            self._begin_array(job)
+            return job
         may_wait = needs_scheduler(self._agent, job) or self._agent.implementations("before_queue")
         if not may_wait and self._queue.has_free_place():
             # It starts at once, so its attempt's hold shares this write and saves a sync.
             holds = [*holds, attempt_hold(self._agent, job)]
-        job = await self._repository.transition(None, job, take=holds)
+        job = await self._repository.transition(None, job, take=holds, along_with=along_with)
         self._begin(Run(self._agent, self._repository, self._queue, job))
         return job
 
@@ -263,6 +317,52 @@ class LocalJobs:
             await run.drive()
             del self._runs[run.job.uid]
             run.done.set()
+            self._announce_room()
 
         self._runs[run.job.uid] = run
         self._agent.spawn(drive())
+
+    def _begin_array(self, job: Job) -> None:
+        async def drive() -> None:
+            await array.drive()
+            del self._arrays[job.uid]
+            array.done.set()
+
+        array = self._arrays[job.uid] = LiveArray(
+            self._agent,
+            self._repository,
+            job,
+            add=self._add_element,
+            more_room=self._more_room.wait,
+        )
+        self._agent.spawn(drive())
+
+    async def _add_element(self, element: Job, along_with: Statement) -> None:
+        await self._queue.opened.wait()
+        chosen = not requests.is_generated((element.metadata or {})[ARRAY_ID_KEY])
+        await self._accept(element, [], along_with, claim=chosen)
+
+    def _announce_room(self) -> None:
+        self._more_room.set()
+        self._more_room.clear()
+
+    def _place_in_array(self, id: str) -> tuple[Job, int] | None:
+        parts = split_element_id(id)
+        array = self._repository.get(parts[0]) if parts else None
+        return (array, parts[1]) if parts and array and array.array else None
+
+    async def _stop_unmade(self, id: str, failure: str | None) -> bool:
+        place, element = self._place_in_array(id), self.unmade(id)
+        if place and element:
+            if element.status.final:
+                return False
+            if await self._agent.require(Arrays).stop_unmade(*place):
+                return True
+        elif self._repository.get(id) is None:
+            raise no_such_job(id)
+        return await self.stop(id, failure=failure)  # It has just been made.
+
+
+def _unlink(paths: Sequence[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)

@@ -1,8 +1,9 @@
 """The repository of jobs: every write of a record goes through its one transition function."""
 
 import asyncio
+import contextlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -50,6 +51,7 @@ class Repository:
         self._logs = agent.state_dir / "logs"
         self._logs.mkdir(exist_ok=True)
         self._changed = asyncio.Event()
+        self._watchers: dict[str, Callable[[Job], None]] = {}
         self.directories = Directories(agent)
         self.on_event: Signal[()] = Signal(self)
         self.sequence: int = self._journal.read("SELECT sequence FROM job_state")[0][0]
@@ -71,6 +73,18 @@ class Repository:
         """Return the jobs that are not final, in their order of arrival."""
         sql = "SELECT rowid, record FROM jobs WHERE live AND status IN ('PENDING', 'RUNNING')"
         return [decode_job(record) for _, record in sorted(self._journal.read(sql))]
+
+    async def ids_with_prefix(self, prefix: str) -> list[str]:
+        sql = "SELECT id FROM jobs WHERE live AND id >= ?1 AND id < ?1 || char(0x10FFFF)"
+        return [id for (id,) in await self._journal.scan(sql, prefix)]
+
+    @contextlib.contextmanager
+    def watching(self, uid: str, changed: Callable[[Job], None]) -> Iterator[None]:
+        self._watchers[uid] = changed
+        try:
+            yield
+        finally:
+            del self._watchers[uid]
 
     def counts(self) -> dict[JobStatus, int]:
         rows = self._journal.read("SELECT status, jobs FROM job_totals")
@@ -96,7 +110,13 @@ class Repository:
         return [replace(msgspec.json.decode(e, type=JobEvent), sequence=n) for n, e in rows]
 
     async def transition(
-        self, old: Job | None, new: Job, *, take: Sequence[Hold] = (), moved: Sequence[Hold] = ()
+        self,
+        old: Job | None,
+        new: Job,
+        *,
+        take: Sequence[Hold] = (),
+        moved: Sequence[Hold] = (),
+        along_with: Sequence[Statement] = (),
     ) -> Job:
         """Record `new`, release what the job no longer needs, and announce it.
 
@@ -110,7 +130,7 @@ class Repository:
         for_collector = (
             self.directories.note(new, live=live) if new.status.final or not live else []
         )
-        statements = [*self._statements(old, new, event), *for_collector]
+        statements = [*self._statements(old, new, event), *for_collector, *along_with]
         try:
             if owners := self._owners_to_release(old, new):
                 await self._agent.holds.release(owners, *statements, moved=moved)
@@ -125,6 +145,8 @@ class Repository:
         self._changed = asyncio.Event()
         if for_collector:
             self.directories.noted.set()
+        if watcher := self._watchers.get(new.uid):
+            watcher(new)
         if event:
             await self.on_event.send()
         return new

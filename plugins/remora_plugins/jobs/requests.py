@@ -1,5 +1,6 @@
 """Checking a submission, and making the first record of it."""
 
+import re
 import secrets
 import string
 import uuid
@@ -7,10 +8,9 @@ import uuid
 import msgspec
 
 from remora.api import Agent, BadRequest, Job, JobRequest, Resources, TooLarge, now_ms
-from remora.api.provisional import encodable
+from remora.api.provisional import MAX_ID_CHARACTERS, encodable
 from remora_plugins.jobs.policies import parse_policy
 
-MAX_ID_CHARACTERS = 256
 # Linux takes at most 128 KiB in one argument or variable, its final NUL included.
 MAX_ENTRYPOINT_BYTES = 128 * 1024 - 1
 # These two reach the job in one variable, which also needs room for what we add.
@@ -18,6 +18,7 @@ MAX_ENVIRONMENT_AND_METADATA_BYTES = 120 * 1024
 
 # Ray's clients put an id into URLs as it is, where these would change its meaning.
 _NOT_IN_IDS = "/\\?#%{}"
+_GENERATED_ID = re.compile(r"raysubmit_[A-Za-z0-9]{16}")
 _OWN_FIELDS = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
 
 
@@ -60,6 +61,10 @@ def chosen_id(request: JobRequest) -> str | None:
     if id in (".", "..") or id != id.strip():
         raise BadRequest(f"The {field} cannot be '.' or '..', nor start or end with a space.")
     return id
+
+
+def is_generated(id: str) -> bool:
+    return bool(_GENERATED_ID.fullmatch(id))
 
 
 def _generated_id() -> str:

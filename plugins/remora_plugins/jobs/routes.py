@@ -19,7 +19,7 @@ from remora.api import (
     read_query,
     time_limit,
 )
-from remora.api.provisional import DrainState, on_owner
+from remora.api.provisional import Arrays, DrainState, on_owner
 from remora_plugins.jobs.catalog import Catalog
 
 table = Routes()
@@ -92,8 +92,11 @@ async def _record_after_wait(agent: Agent, request: web.Request, job: Job) -> Jo
     jobs = agent.require(Catalog)
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(read_query(request, RecordQuery).wait):
+            if arrays := agent.find(Arrays):
+                await arrays.wait_while_unmade(job)
             await jobs.wait(job.uid)
-    return await _shown(agent, request, jobs.by_uid(job.uid) or job)
+    latest = jobs.by_uid(job.uid) or jobs.unmade(job.id) or job
+    return await _shown(agent, request, latest)
 
 
 async def _shown(agent: Agent, request: web.Request, job: Job) -> Job:

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
 
 from remora.api import Agent, Job, Jobs, LogChunk
+from remora.api.provisional import Arrays
 from remora_plugins.logs.file import LogFile
 from remora_plugins.logs.text import TextPieces
 
@@ -19,8 +20,13 @@ class LogReader:
     ) -> AsyncGenerator[LogChunk]:
         jobs = self._agent.require(Jobs)
         path = jobs.log_path(job)
-        latest = jobs.by_uid(job.uid) or job
-        follow = follow and not latest.status.final and latest.owner == self._agent.id
+        if follow and jobs.by_uid(job.uid) is None and (arrays := self._agent.find(Arrays)):
+            yield LogChunk(0, b"")
+            await arrays.wait_while_unmade(job)
+        latest = jobs.by_uid(job.uid)
+        follow = bool(
+            follow and latest and not latest.status.final and latest.owner == self._agent.id
+        )
         with contextlib.ExitStack() as stack:
             try:
                 # A follower needs a file to watch before the job has written anything.

@@ -18,7 +18,7 @@ from remora.cli.job.outcome import exit_code, report, reveal_option
 @json_option
 @pass_client
 def wait(client: Client, id: str, timeout: float | None, reveal: bool, as_json: bool) -> None:
-    """Wait for a job to end, and exit with its code."""
+    """Wait for a job or an array to end, and exit with its code."""
     job = client.wait(id, timeout, reveal=reveal)
     report(job, as_json=as_json)
     sys.exit(exit_code(job))
@@ -30,7 +30,7 @@ def wait(client: Client, id: str, timeout: float | None, reveal: bool, as_json: 
 @json_option
 @pass_client
 def stop(client: Client, id: str, no_wait: bool, as_json: bool) -> None:
-    """End a job, with every process that it started."""
+    """End a job, with every process that it started, or a whole array."""
     client.stop(id)
     report(client.wait(id, 0 if no_wait else None), as_json=as_json)
 
@@ -39,6 +39,6 @@ def stop(client: Client, id: str, no_wait: bool, as_json: bool) -> None:
 @click.argument("id")
 @pass_client
 def delete(client: Client, id: str) -> None:
-    """Remove a finished job, its log and its files."""
+    """Remove a finished job, its log and its files, or a whole array."""
     client.delete(id)
     print_notice(f"Job {id!r} is deleted.")

@@ -29,6 +29,7 @@ from remora.api import (
 )
 from remora.cli.job.outcome import reveal_option
 from remora.cli.job.status import elapsed
+from remora.model.arrays import ARRAY_ID_KEY
 
 _LARGEST_PAGE = 1000
 
@@ -54,6 +55,7 @@ def _time_ms(text: str) -> int:
     help="Only jobs with this status. May repeat.",
 )
 @click.option("--node", metavar="NAME", help="Only this agent's jobs.")
+@click.option("--array", metavar="ID", help="Only this array's elements.")
 @click.option("--metadata", multiple=True, metavar="KEY=VALUE", help="Must match. May repeat.")
 @click.option("--since", type=_time_ms, metavar="WHEN", help="Submitted since 2h ago, or a date.")
 @click.option("--until", type=_time_ms, metavar="WHEN", help="Submitted before then.")
@@ -65,6 +67,8 @@ def _time_ms(text: str) -> int:
 @pass_client
 def list_jobs(client: Client, limit: int, everything: bool, as_json: bool, **filters: Any) -> None:
     """List jobs, newest first."""
+    if (array := filters.pop("array")) is not None:
+        filters["metadata"] += (f"{ARRAY_ID_KEY}={array}",)
     page_size = _LARGEST_PAGE if everything else min(limit + 1, _LARGEST_PAGE)
     query = convert({**filters, "limit": page_size}, JobQuery, "The filter")
     found = heapq.merge(client.jobs(query), _drivers(client, query), key=_position, reverse=True)

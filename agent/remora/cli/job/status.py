@@ -53,13 +53,14 @@ def elapsed(start_time: int | None, end_time: int | None) -> str | None:
 
 def _print_submission(job: Job) -> None:
     limit = job.policy.backoff_limit
+    resources = job.array.resources if job.array else job.resources
     own = {
         "Node": job.node,
         "Ray job": ", ".join(driver.id for driver in job.drivers),
         "Exit code": job.exit_code,
         "Attempt": f"{job.attempt} of {limit + 1}" if limit else None,
         "Usage": job.usage and _usage(job.usage),
-        "Resources": job.resources and _pairs(job.resources.amounts | job.resources.labels),
+        "Resources": resources and _pairs(resources.amounts | resources.labels),
         "Directory": job.directory if job.files == "kept" or not job.status.final else None,
         "Files": job.files,
         "Managed by": job.managed_by,

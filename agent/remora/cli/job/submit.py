@@ -21,12 +21,20 @@ from remora.api import (
     print_json,
     print_notice,
 )
+from remora.cli.job.array_progress import follow_array
 from remora.cli.job.files import DIRECTORY, download_and_report
 from remora.cli.job.logs import write_out
 from remora.cli.job.outcome import EXIT_INTERRUPTED, exit_code, report
 from remora.client.files import read_mapping
+from remora.model.arrays import ARRAY_KEY
 
-_POLICIES = ("priority", "active_deadline_seconds", "backoff_limit", "delete_after_seconds")
+_POLICIES = (
+    "priority",
+    "active_deadline_seconds",
+    "backoff_limit",
+    "delete_after_seconds",
+    "start_timeout_seconds",
+)
 _KEEP_FILES = "remora/keep-files"
 _SECONDS_TO_READ_THE_RESULT = 60
 _SECONDS_TO_DOWNLOAD = 6 * 3600
@@ -57,6 +65,7 @@ def _parse_size(text: str) -> int:
 @click.argument("entrypoint", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.option("--submission-id", metavar="ID", help="The job's id [a random one].")
 @click.option("--job-id", hidden=True)
+@click.option("-a", "--array", metavar="INDICES", help="Run it once for each index: 0-99%4.")
 @click.option("--working-dir", metavar="PATH|URI", help="A directory or archive to run in.")
 @click.option(
     "--runtime-env",
@@ -71,6 +80,14 @@ def _parse_size(text: str) -> int:
 @click.option("--entrypoint-memory", type=_parse_size, metavar="SIZE", help="Memory to reserve.")
 @_json_flag("--entrypoint-resources", dict[str, float], "Custom resources to reserve.")
 @_json_flag("--entrypoint-label-selector", dict[str, str], "Labels that the node must have.")
+@click.option("--anywhere", is_flag=True, help="Run on whichever node has room first.")
+@click.option(
+    "--start-timeout-seconds",
+    "--start-timeout",
+    type=Duration.parse,
+    metavar="DURATION",
+    help="Fail the job if it waits this long for its resources; 0 never does.",
+)
 @click.option("--priority", type=int, metavar="N", help="Higher leaves the queue first [0].")
 @click.option(
     "--active-deadline-seconds",
@@ -97,10 +114,12 @@ def _parse_size(text: str) -> int:
 def submit(
     client: Client,
     entrypoint: tuple[str, ...],
+    array: str | None,
     working_dir: str | None,
     runtime_env: Path | None,
     runtime_env_json: dict[str, Any] | None,
     metadata_json: dict[str, str] | None,
+    anywhere: bool,
     no_keep_files: bool,
     download: Path | None,
     no_wait: bool,
@@ -112,6 +131,7 @@ def submit(
     \b
     remora job submit --working-dir . -- python train.py --epochs 3
     remora job submit -- sh -c 'make && make test'
+    remora job submit --array 0-99%4 -- python sweep.py  # reads $REMORA_ARRAY_INDEX
     """
     if runtime_env and runtime_env_json is not None:
         raise click.UsageError("Give either --runtime-env or --runtime-env-json, not both.")
@@ -126,6 +146,10 @@ def submit(
             _SECONDS_TO_DOWNLOAD if download else _SECONDS_TO_READ_THE_RESULT
         )
     metadata = (metadata_json or {}) | _as_metadata(policies)
+    if array is not None:
+        metadata[ARRAY_KEY] = array
+    if anywhere:
+        metadata["remora/placement"] = "any"
     if no_keep_files:
         metadata[_KEEP_FILES] = "false"
     if download and (no_wait or metadata.get(_KEEP_FILES, "").strip().lower() == "false"):
@@ -135,8 +159,9 @@ def submit(
     if no_wait:
         print_json({"submission_id": id}) if as_json else click.echo(id)
         return
-    job = _follow_to_end(client, id, show_log=not as_json)
-    report(job, as_json=as_json, log_shown=True)
+    is_array = ARRAY_KEY in metadata
+    job = _follow_to_end(client, id, is_array=is_array, show_log=not as_json)
+    report(job, as_json=as_json, log_shown=not is_array)
     if download:
         download_and_report(client, id, (), download)
     if delete_here:
@@ -157,14 +182,19 @@ def _format_number(number: float) -> str:
     return str(number) if isinstance(number, int) else f"{number:f}".rstrip("0").rstrip(".")
 
 
-def _follow_to_end(client: Client, id: str, *, show_log: bool) -> Job:
+def _follow_to_end(client: Client, id: str, *, is_array: bool, show_log: bool) -> Job:
     try:
+        if is_array:
+            hint = f"remora job logs {shlex.quote(id)}_INDEX"
+            print_notice(f"Array {id!r} is submitted. For an element's output: {hint}")
+            return follow_array(client, id)
         print_notice(f"Job {id!r} is submitted.")
         if show_log:
             write_out(client.logs(id, follow=True))
         return client.wait(id)
     except KeyboardInterrupt:
-        print_notice(f"\nThe job goes on. To end it: remora job stop {shlex.quote(id)}")
+        what = "array" if is_array else "job"
+        print_notice(f"\nThe {what} goes on. To end it: remora job stop {shlex.quote(id)}")
         sys.exit(EXIT_INTERRUPTED)
     except NotFound as error:
         if error.code == "no_route":

@@ -1,0 +1,41 @@
+"""The record that each element of an array begins with."""
+
+from remora.api import Job
+from remora.api.provisional import ARRAY_ID_KEY, ARRAY_KEY
+
+_INDEX_DIGITS = 8
+
+
+def element_uid(array_uid: str, index: int) -> str:
+    """Derived, so that it need not be stored. In a list, it sorts just below the array's."""
+    stem = array_uid[:-_INDEX_DIGITS]
+    return f"{int(stem, 16) - 1:0{len(stem)}x}{index:0{_INDEX_DIGITS}x}"
+
+
+def element_id(array_id: str, index: int) -> str:
+    return f"{array_id}_{index}"
+
+
+def new_element(array: Job, index: int) -> Job:
+    """It has the array's time of submission, from which its age and its deadline count."""
+    assert array.array
+    runtime_env = array.runtime_env or {}
+    # As `env_vars`, these also reach Ray's workers, and agents that know nothing of arrays.
+    own = {"REMORA_ARRAY_INDEX": str(index), "REMORA_ARRAY_COUNT": str(array.array.total)}
+    metadata = {key: text for key, text in (array.metadata or {}).items() if key != ARRAY_KEY}
+    return Job(
+        id=element_id(array.id, index),
+        uid=element_uid(array.uid, index),
+        owner=array.owner,
+        node=array.node,
+        agent_url=array.agent_url,
+        entrypoint=array.entrypoint,
+        runtime_env=runtime_env | {"env_vars": (runtime_env.get("env_vars") or {}) | own},
+        metadata=metadata | {ARRAY_ID_KEY: array.id},
+        resources=array.array.resources,
+        policy=array.policy,
+        message="The job has not started yet.",
+        start_time=array.start_time,
+        ray_address=array.ray_address,
+        private_cluster=array.private_cluster,
+    )

@@ -1,0 +1,78 @@
+"""An unfinished array: a job with no process and no place in the queue, which `Arrays` drives."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from remora.api import Agent, Job, Statement, Unavailable
+from remora.api.provisional import Arrays
+from remora_plugins.jobs.record import LiveRecord
+from remora_plugins.jobs.repository import Repository
+
+_FIRST_PAUSE_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 15.0
+
+
+class LiveArray(LiveRecord):
+    """Implements `ArrayRecord`."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        repository: Repository,
+        job: Job,
+        *,
+        add: Callable[[Job, Statement], Awaitable[None]],
+        more_room: Callable[[], Awaitable[object]],
+    ) -> None:
+        super().__init__(repository, job)
+        self._agent = agent
+        self._add = add
+        self._more_room = more_room
+        self.watching = repository.watching
+        self.stopping = asyncio.Event()
+        self.done = asyncio.Event()
+        if job.stop_requested:
+            self.stopping.set()
+
+    async def add(self, element: Job, along_with: Statement) -> None:
+        await self._add(element, along_with)
+
+    async def more_room(self) -> None:
+        await self._more_room()
+
+    def view(self, *, measured: bool = False) -> Job:
+        if self.closed:
+            return self.job
+        arrays = self._agent.find(Arrays)
+        job = arrays.view(self.job) if arrays else self.job
+        return replace(job, message=self.problem) if self.problem else job
+
+    async def stop(self, failure: str | None = None) -> bool:
+        def stopping(job: Job) -> Job:
+            first = not job.stop_requested
+            return replace(job, stop_requested=True, stop_failure=failure) if first else job
+
+        async def record_and_tell() -> None:
+            await self.change(stopping)
+            self.stopping.set()
+
+        await asyncio.shield(record_and_tell())
+        return self.job.stop_requested
+
+    async def drive(self) -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        while not self.closed:
+            try:
+                self.problem = None
+                await self._agent.require(Arrays).run(self)
+                continue
+            except Unavailable as error:
+                self.problem = f"The array waits. {error}"
+            except Exception as error:
+                cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                self._agent.report(f"it cannot follow an array, and keeps trying: {cause!r}")
+                self.problem = "The agent met an error of its own; see its log."
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)

@@ -1,0 +1,106 @@
+"""Arrays through another agent, and elements that are handed over to one."""
+
+import pytest
+
+from remora.testing import eventually
+from support.arrays import counts, elements, numbers_in, submit_array, wait_for_counts
+from support.fleet import listed, published, start_fleet, states, try_submit
+from support.jobs import in_journal, wait_until_gone
+from support.plugins import write_plugins
+from support.processes import until_exists
+from support.redis import Redis
+
+# Stands in for Ray, and picks the node "b" for every job with resources.
+PLACER = """
+class Placer:
+    def __init__(self, agent):
+        self.agent = agent
+
+    async def reserve(self, job, explain):
+        nodes = await self.agent.require(Cluster).nodes()
+        return Placement(agent_id=next(node.id for node in nodes if node.name == "b"))
+
+@hookimpl
+async def lifespan(agent):
+    agent.provide(Reservations, Placer(agent))
+    yield
+"""
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+async def pair(redis, start_agent, tmp_path):
+    plugins, config = write_plugins(tmp_path, placer=PLACER), "[resources]\nenabled = false"
+    return await start_fleet(redis, start_agent, "ab", plugins=plugins, config=config)
+
+
+async def test_another_agent_answers_for_an_array_and_its_unmade_elements(pair, tmp_path):
+    a, b = pair
+    await b.submit("true", submission_id="a_2")
+    await submit_array(a, "0-4%1", until_exists(tmp_path / "gate"))
+    await wait_for_counts(b, running=1)
+
+    assert (await b.job("a_3"))["status"] == "PENDING"
+    assert (await b.request("GET", "/api/jobs/a_5")).status == 404
+    assert (await try_submit(b, "a_4")).headers["X-Remora-Error"] == "duplicate_id"
+    assert await b.stop("a_3")
+    (tmp_path / "gate").touch()
+
+    array = await b.wait_until("a", "FAILED")
+    assert await counts(b) == {"succeeded": 3, "failed": 1, "stopped": 1}
+    assert "a_2 already exists" in array["message"]
+    await b.request("DELETE", "/api/jobs/a")
+    assert await listed(a) == [("a_2", "SUCCEEDED")]
+
+
+async def test_moved_elements_are_followed_through_outages_stopped_and_deleted(pair, tmp_path):
+    (a, b), ran = pair, tmp_path / "ran"
+    gate = until_exists(tmp_path / "gate$REMORA_ARRAY_INDEX")
+    await submit_array(
+        a, "0-9%2", f"echo $REMORA_ARRAY_INDEX >> {ran}; {gate}", entrypoint_num_cpus=1
+    )
+    await wait_for_counts(a, running=2)
+    assert {job["node"] for job in (await elements(a)).values()} == {"b"}
+
+    await b.kill()
+    (tmp_path / "gate0").touch()
+    assert (await states(a))["b"] == "unreachable"
+    await b.start()
+    await wait_for_counts(a, running=2, succeeded=1)
+
+    await a.kill()
+    (tmp_path / "gate1").touch()
+    await b.wait_until("a_1", "SUCCEEDED")
+    await b.request("DELETE", "/api/jobs/a_1")
+    await a.start()
+    await wait_for_counts(a, running=2, succeeded=2)
+    await eventually(lambda: numbers_in(ran) == [0, 1, 2, 3])
+
+    await b.stop("a")
+    await a.wait_until("a", "STOPPED")
+    assert [status for _, status in await listed(b)] == ["STOPPED", "SUCCEEDED", *["STOPPED"] * 2]
+    assert numbers_in(ran) == [0, 1, 2, 3]
+
+    await b.kill()
+    await a.request("DELETE", "/api/jobs/a")
+    await b.start()
+    await wait_until_gone(b, "a_3")
+    await eventually(lambda: not in_journal(a, "SELECT * FROM array_elements"))
+    assert await listed(a) == []
+
+
+async def test_elements_on_an_agent_that_is_given_up_fail(pair, redis):
+    a, b = pair
+    await submit_array(a, "0-1", "sleep 600", entrypoint_num_cpus=1)
+    await wait_for_counts(a, running=2)
+    await published(redis, "a_0", "RUNNING")
+    await b.kill()
+
+    await a.request("DELETE", "/remora/v1/nodes/b")
+
+    assert "2 failed" in (await a.wait_until("a", "FAILED"))["message"]
