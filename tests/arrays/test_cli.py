@@ -48,6 +48,9 @@ async def test_an_array_outlasts_ctrl_c_and_is_stopped_as_a_whole(agent, tmp_pat
         command.send_signal(signal.SIGINT)
         assert await command.wait() == 130
     await wait_for_counts(agent, running=2)
+    assert "inspect one of its elements" in json.dumps(
+        await agent.get("/remora/v1/jobs/a/inspection")
+    )
 
     stopped = await agent.cli("job", "stop", "a")
 

@@ -54,6 +54,7 @@ async def test_another_agent_answers_for_an_array_and_its_unmade_elements(pair, 
     array = await b.wait_until("a", "FAILED")
     assert await counts(b) == {"succeeded": 3, "failed": 1, "stopped": 1}
     assert "a_2 already exists" in array["message"]
+    assert (await a.job("a_2"))["status"] == "SUCCEEDED"
     await b.request("DELETE", "/api/jobs/a")
     assert await listed(a) == [("a_2", "SUCCEEDED")]
 

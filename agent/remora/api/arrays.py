@@ -43,7 +43,7 @@ class Arrays(Protocol):
         """Return the first record of an array, or refuse it."""
 
     async def run(self, record: ArrayRecord) -> None:
-        """Make and follow the elements, and return once the record is final. Safe to repeat."""
+        """Make and follow the elements. Call it again until the record is final."""
 
     def view(self, array: Job) -> Job:
         """Return an unfinished array of this agent's with its progress as it is now."""

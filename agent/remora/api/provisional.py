@@ -52,7 +52,7 @@ from remora.model.inspection import (
     Waiting,
 )
 from remora.model.job_views import DrainState, LatestRecords
-from remora.model.jobs import JOB_UID_KEY, MAX_ID_CHARACTERS, ArrayProgress
+from remora.model.jobs import JOB_UID_KEY, MAX_ID_CHARACTERS, ArrayElement, ArrayProgress
 from remora.model.ray_state import (
     Filter,
     Listing,
@@ -81,6 +81,7 @@ __all__ = [
     "JOB_UID_KEY",
     "MAX_ID_CHARACTERS",
     "ActorCounts",
+    "ArrayElement",
     "ArrayProgress",
     "ArrayRecord",
     "Arrays",

@@ -118,6 +118,16 @@ class ArrayProgress(msgspec.Struct, frozen=True, kw_only=True):
         return self.total - self.ended - self.running
 
 
+class ArrayElement(msgspec.Struct, frozen=True, kw_only=True):
+    """Which element of its array a job is, and how many there are."""
+
+    index: int
+    count: int
+
+    def variables(self) -> dict[str, str]:
+        return {"REMORA_ARRAY_INDEX": str(self.index), "REMORA_ARRAY_COUNT": str(self.count)}
+
+
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     """A submitted job, as its owner last recorded it. Times are milliseconds since the epoch."""
 
@@ -141,6 +151,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     """What submitted the job and decides when it is deleted, such as "rayjob/train"."""
     array: Provisional[ArrayProgress | None] = None
     """Set for an array, which has no process and sums up its elements."""
+    element: Provisional[ArrayElement | None] = None
 
     status: JobStatus = JobStatus.PENDING
     message: str = ""

@@ -1,7 +1,7 @@
 """The record that each element of an array begins with."""
 
 from remora.api import Job
-from remora.api.provisional import ARRAY_ID_KEY, ARRAY_KEY
+from remora.api.provisional import ARRAY_ID_KEY, ARRAY_KEY, ArrayElement
 
 _INDEX_DIGITS = 8
 
@@ -16,12 +16,23 @@ def element_id(array_id: str, index: int) -> str:
     return f"{array_id}_{index}"
 
 
+def needs_env_vars(array: Job) -> bool:
+    """Only `env_vars` reach Ray's workers, and agents that know nothing of arrays.
+
+    Other elements do without, because a runtime_env adds a fifth to the cost of a short job.
+    """
+    assert array.array
+    may_move = array.array.resources or array.policy.placement == "any"
+    return bool(may_move or array.ray_address or array.runtime_env)
+
+
 def new_element(array: Job, index: int) -> Job:
     """It has the array's time of submission, from which its age and its deadline count."""
     assert array.array
-    runtime_env = array.runtime_env or {}
-    # As `env_vars`, these also reach Ray's workers, and agents that know nothing of arrays.
-    own = {"REMORA_ARRAY_INDEX": str(index), "REMORA_ARRAY_COUNT": str(array.array.total)}
+    element, runtime_env = ArrayElement(index=index, count=array.array.total), None
+    if needs_env_vars(array):
+        given = array.runtime_env or {}
+        runtime_env = given | {"env_vars": (given.get("env_vars") or {}) | element.variables()}
     metadata = {key: text for key, text in (array.metadata or {}).items() if key != ARRAY_KEY}
     return Job(
         id=element_id(array.id, index),
@@ -30,10 +41,11 @@ def new_element(array: Job, index: int) -> Job:
         node=array.node,
         agent_url=array.agent_url,
         entrypoint=array.entrypoint,
-        runtime_env=runtime_env | {"env_vars": (runtime_env.get("env_vars") or {}) | own},
+        runtime_env=runtime_env,
         metadata=metadata | {ARRAY_ID_KEY: array.id},
         resources=array.array.resources,
         policy=array.policy,
+        element=element,
         message="The job has not started yet.",
         start_time=array.start_time,
         ray_address=array.ray_address,

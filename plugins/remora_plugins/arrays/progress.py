@@ -37,6 +37,11 @@ class Progress:
             stopped=self._counts[JobStatus.STOPPED],
         )
 
+    def recount(self) -> bool:
+        """Take the counts from the saved rows, and return whether each row has its outcome."""
+        self._counts = self._table.counts()
+        return not self._counts[JobStatus.PENDING]
+
     def note_status(self, index: int, status: JobStatus) -> None:
         if status is JobStatus.RUNNING:
             self._running.add(index)

@@ -46,7 +46,10 @@ class ArrayRun:
         seconds = array.policy.active_deadline_seconds
         self._deadline = float("inf") if seconds is None else array.start_time / 1000 + seconds
         # At once, before retention removes the tombstones that have expired while we were down.
-        settled = map(self._as_recorded, self._table.rows(JobStatus.PENDING))
+        settled = (
+            self._updated(row, self._jobs.by_uid(element_uid(array.uid, row.number)))
+            for row in self._table.rows(JobStatus.PENDING)
+        )
         self._recovered = [row for row in settled if not row.status.final]
 
     def view(self, array: Job) -> Job:
@@ -66,6 +69,8 @@ class ArrayRun:
     async def to_end(self) -> None:
         await first_of(self._work(), self._attend())
         await self._progress.save()
+        if not self._progress.recount():
+            return  # A run that was cut short has stored an element since. The next follows it.
 
         def concluded(array: Job) -> Job:
             return summary.concluded(array, self._progress.now(), self._table, self._jobs)
@@ -163,24 +168,34 @@ class ArrayRun:
     async def _follow(self, row: Row) -> None:
         array, index = self._record.job, row.number
         id, uid = element_id(array.id, index), element_uid(array.uid, index)
-        note_status = functools.partial(self._progress.note_status, index)
         while not row.status.final:
             if row.moved_to:
                 moved = on_first_use(self._agent, MovedElements)
+                note_status = functools.partial(self._progress.note_status, index)
                 row = await moved.follow(row, id, uid, self._record.stopping, note_status)
                 self._progress.note(row)
-                continue
-            self._here.add(index)
-            with self._record.watching(uid, lambda job: note_status(job.status)):
-                if self._record.stopping.is_set():
-                    await self._stop_here(index)
-                await self._jobs.wait(uid)
-            self._here.discard(index)
-            row = self._as_recorded(row)
+            else:
+                row = self._updated(row, await self._wait_here(index, uid))
 
-    def _as_recorded(self, row: Row) -> Row:
+    async def _wait_here(self, index: int, uid: str) -> Job | None:
+        """Return the element's record once it is final or another agent's."""
+        latest = None
+
+        def changed(job: Job) -> None:
+            nonlocal latest
+            latest = job
+            self._progress.note_status(index, job.status)
+
+        self._here.add(index)
+        with self._record.watching(uid, changed):
+            if self._record.stopping.is_set():
+                await self._stop_here(index)
+            await self._jobs.wait(uid)
+        self._here.discard(index)
+        return latest or self._jobs.by_uid(uid)
+
+    def _updated(self, row: Row, job: Job | None) -> Row:
         """Bring a row up to date with this agent's record, tombstone or pointer."""
-        job = self._jobs.by_uid(element_uid(self._record.job.uid, row.number))
         latest = row
         if job is None:
             if not row.moved_to:

@@ -16,7 +16,7 @@ from remora.api.provisional import (
     Packages,
     split_element_id,
 )
-from remora_plugins.arrays.elements import element_id, new_element
+from remora_plugins.arrays.elements import element_id, needs_env_vars, new_element
 from remora_plugins.arrays.spec import Spec, parse_spec
 from remora_plugins.arrays.table import ElementTable, Row
 
@@ -34,19 +34,21 @@ class ArrayService:
         self._deleting: dict[str, asyncio.Event] = {}
 
     async def accept(self, job: Job) -> Job:
-        self._agent.require(Packages)  # It sets up the `env_vars` that carry each index.
         spec = _spec_of(job)
         if len(element_id(job.id, spec.highest())) > MAX_ID_CHARACTERS:
             raise BadRequest(
                 f"With _{spec.highest()} added for the array's last element, the submission_id "
                 f"is longer than {MAX_ID_CHARACTERS} characters."
             )
-        for id in await self._agent.require(Jobs).ids_with_prefix(f"{job.id}_"):
-            parts = split_element_id(id)
-            if parts and parts[0] == job.id and parts[1] in spec:
-                raise DuplicateId(id)
+        if similar := await self._agent.require(Jobs).ids_with_prefix(f"{job.id}_"):
+            ours = (element_id(job.id, index) for index in spec)
+            if taken := next(filter(set(similar).__contains__, ours), None):
+                raise DuplicateId(taken)
         progress = ArrayProgress(total=spec.count(), resources=job.resources)
-        return replace(job, array=progress, resources=None, message="No element has started yet.")
+        array = replace(job, array=progress, resources=None, message="No element has started yet.")
+        if needs_env_vars(array):
+            self._agent.require(Packages)
+        return array
 
     async def run(self, record: ArrayRecord) -> None:
         from remora_plugins.arrays.run import ArrayRun

@@ -1,5 +1,6 @@
 """Slurm's syntax for the indices of an array: `0-15`, `0,6,16-32`, `0-15:4` and `0-15%4`."""
 
+import functools
 import heapq
 import itertools
 import re
@@ -37,6 +38,7 @@ class Spec:
         return max(each[-1] for each in self.ranges)
 
 
+@functools.lru_cache(maxsize=4)
 def parse_spec(text: str) -> Spec:
     """Raises `BadRequest`. The work depends on the length of the text, and not on its numbers."""
     indices, percent, limit = text.strip().partition("%")

@@ -24,7 +24,7 @@ MIGRATIONS = [
     """
 ]
 
-_PAGE = 500
+_PAGE = 100
 _LONGEST_CAUSE = 300
 _VALUES = "INTO array_elements VALUES (?, ?, ?, ?, ?, ?)"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from remora.api import JobStatus, format_duration
-from remora.api.provisional import JobProcess, join_address
+from remora.api.provisional import ARRAY_KEY, JobProcess, join_address
 from remora_plugins.inspect.deadlock import find_cycle
 from remora_plugins.inspect.facts import Facts
 from remora_plugins.inspect.failures import group_failures
@@ -43,6 +43,9 @@ class _Diagnosis:
         job = self._facts.job
         if job.status.final:
             return Conclusion(None, f"The job does not hang: it has ended as {job.status}.")
+        if ARRAY_KEY in (job.metadata or {}):
+            advice = f"`remora job list --array {shlex.quote(self._facts.id)}` lists them"
+            return Conclusion(None, f"This is an array, so inspect one of its elements; {advice}.")
         if job.status is JobStatus.PENDING:
             return self._not_started(job.message or "")
         return (

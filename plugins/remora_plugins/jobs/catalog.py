@@ -151,11 +151,16 @@ class Catalog(LocalJobs):
         raise no_such_job(id)
 
     async def _submission(self, id: str) -> Job | None:
-        # Twice, because an element may get its record between the two reads.
-        if job := self.get(id) or self.unmade(id) or self.get(id):
+        if job := self.get(id):
             return job
         cluster = self._agent.find(Cluster)
-        return await cluster.find(id) or await self._element_of_a_peer(id) if cluster else None
+        try:
+            job = await cluster.find(id) if cluster else None
+        except Unavailable:
+            if not self.unmade(id):
+                raise
+        # An element may have got its record since the first look.
+        return job or self.unmade(id) or self.get(id) or await self._element_of_a_peer(id)
 
     async def _element_of_a_peer(self, id: str) -> Job | None:
         """An element has no claim until it is made, but the owner of its array knows of it."""

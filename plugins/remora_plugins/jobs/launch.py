@@ -53,6 +53,7 @@ async def prepare(
         "REMORA_JOB_ID": job.id,
         "REMORA_JOB_UID": job.uid,
         "REMORA_JOB_ATTEMPT": str(job.attempt),
+        **(job.element.variables() if job.element else {}),
     }
     launch = Launch(
         directory=shared or directories.of(job),

@@ -17,6 +17,7 @@ from remora.api import (
     print_notice,
     print_table,
 )
+from remora.model.arrays import is_array
 
 DIRECTORY = click.Path(file_okay=False, writable=True, path_type=Path)
 
@@ -33,6 +34,8 @@ def files(client: Client, id: str, path: str, as_json: bool) -> None:
         print_json(found)
     elif found:
         print_table(["SIZE", "MODIFIED", "PATH"], map(_row, found), cut=False)
+    elif is_array(client.job(id)):
+        print_notice(f"Job {id!r} is an array. Each element has its own files, as {id}_INDEX.")
     else:
         print_notice(f"Job {id!r} has no files.")
 
