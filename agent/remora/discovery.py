@@ -14,7 +14,7 @@ API_VERSION = 1
 """A plugin states the version that it was written for, as `REMORA_API = 1`."""
 
 # Other plugins were free to take these names before ours came, and they keep them.
-_LATER_NAMES = {"arrays", "dashboard", "inspect", "profiling", "ray_metrics"}
+_LATER_NAMES = {"arrays", "dashboard", "inspect", "profiling", "queue", "ray_metrics"}
 
 
 def find_plugins(extra: Mapping[str, str] | None = None) -> list[EntryPoint]:
@@ -26,8 +26,18 @@ def find_plugins(extra: Mapping[str, str] | None = None) -> list[EntryPoint]:
 
 
 def find_plugins_preferring(name: str) -> list[EntryPoint]:
-    """Put the built-in plugin of this name first, so that a search may not import the others."""
-    return sorted(find_plugins(), key=lambda entry: entry.value != f"remora_plugins.{name}")
+    """Put the built-in plugin of this name early, so that a search may not import the others.
+
+    One that gives way still comes after those that are not built in.
+    """
+    if name in _LATER_NAMES:
+        return sorted(find_plugins(), key=lambda entry: (is_built_in(entry), entry.name != name))
+    return sorted(find_plugins(), key=lambda e: (e.value != f"remora_plugins.{name}", gives_way(e)))
+
+
+def gives_way(entry: EntryPoint) -> bool:
+    """Whether it is a built-in plugin that came later, whose commands others may have taken."""
+    return is_built_in(entry) and entry.name in _LATER_NAMES
 
 
 def is_built_in(entry: EntryPoint) -> bool:

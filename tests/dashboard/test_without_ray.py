@@ -70,7 +70,7 @@ async def test_a_plugin_with_pages_below_the_prefix_keeps_all_of_it(start_agent,
         assert await agent.get(f"/dashboard/{page}") == "mine"
 
 
-@pytest.mark.parametrize("name", ["dashboard", "inspect", "profiling", "ray_metrics"])
+@pytest.mark.parametrize("name", ["dashboard", "inspect", "profiling", "queue", "ray_metrics"])
 async def test_a_plugin_keeps_a_name_that_a_built_in_took_later(start_agent, tmp_path, name):
     source = """
         class Own(Settings):

@@ -1,22 +1,8 @@
 """/metrics, as Prometheus reads it."""
 
-import subprocess
-
-from prometheus_client.parser import text_string_to_metric_families
-
 from remora.testing import eventually
 from support.plugins import write_plugins
-
-
-async def scrape(agent):
-    """Return the samples by name and label values. promtool must have nothing to say of them."""
-    text = (await agent.request("GET", "/metrics")).text
-    checked = subprocess.run(
-        ["promtool", "check", "metrics"], input=text, capture_output=True, text=True
-    )
-    assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
-    families = text_string_to_metric_families(text)
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+from support.watching import scrape
 
 
 def giving(*metrics):

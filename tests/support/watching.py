@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import json
+import subprocess
 
 import jsonschema
+from prometheus_client.parser import text_string_to_metric_families
 
 from remora.testing import eventually
 
@@ -35,6 +37,17 @@ async def revalidate(agent, tag, query=""):
 
 async def etag(agent, query=""):
     return (await agent.request("GET", f"/remora/v1/snapshot?{query}")).headers["ETag"]
+
+
+async def scrape(agent):
+    """Return the samples by name and label values. promtool must have nothing to say of them."""
+    text = (await agent.request("GET", "/metrics")).text
+    checked = subprocess.run(
+        ["promtool", "check", "metrics"], input=text, capture_output=True, text=True
+    )
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")
+    families = text_string_to_metric_families(text)
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
 
 async def activity(agent):

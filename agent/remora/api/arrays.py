@@ -51,6 +51,9 @@ class Arrays(Protocol):
     def unmade(self, array: Job, index: int) -> Job | None:
         """Return a stand-in record, if an array of this agent's has such an unmade element."""
 
+    def count_unmade(self, array: Job) -> int:
+        """Return how many elements an unfinished array of this agent's has yet to make."""
+
     async def stop_unmade(self, array: Job, index: int) -> bool:
         """Keep an element from being made. False if it is too late for that."""
 

@@ -9,7 +9,17 @@ from remora.api.first_use import on_first_use
 from remora.api.job_routes import moved_away, on_owner, websocket
 from remora.api.nvidia import nvidia_number, nvidia_smi
 from remora.api.protos import Proto, load_proto
-from remora.api.queue import Hindrance, LocalQueue, QueueEntry, Rank, Scheduler, Slots, WaitCause
+from remora.api.queue import (
+    BEFORE_THE_QUEUE,
+    Hindrance,
+    LocalQueue,
+    QueueEntry,
+    Rank,
+    Scheduler,
+    Slots,
+    WaitCause,
+    total_amounts,
+)
 from remora.api.ray import (
     agents_by_ray_node,
     auth_variables,
@@ -76,6 +86,7 @@ from remora.model.validation import encodable
 __all__ = [
     "ARRAY_ID_KEY",
     "ARRAY_KEY",
+    "BEFORE_THE_QUEUE",
     "GPU_VARIABLE",
     "GROUP_RESOURCE",
     "JOB_UID_KEY",
@@ -170,6 +181,7 @@ __all__ = [
     "split_element_id",
     "suggestion",
     "thread_count",
+    "total_amounts",
     "walk_tree",
     "websocket",
     "without_colours",

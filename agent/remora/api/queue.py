@@ -1,16 +1,23 @@
 """A node's queue: its slots, who decides for the jobs that need more, and what readers see."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, Protocol
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, Protocol, Self
 
 import msgspec
 
-from remora.model.jobs import Job
+from remora.model.jobs import Job, Resources
 
 WaitCause = Literal[
     "slot", "drain", "resources", "turn", "no_node", "no_agent", "outage",
-    "hand_over", "plugin", "retry",
+    "hand_over", "plugin", "retry", "array", "unknown",
 ]  # fmt: skip
+"""Only a reader gives "unknown", to the job of an agent that does not tell."""
+
+BEFORE_THE_QUEUE = ("plugin", "retry")
+"""The causes of jobs that have no place in the order yet."""
+
+_LAST_ARRIVAL = 2**53 - 1
 
 
 class Rank(NamedTuple):
@@ -81,6 +88,14 @@ class QueueEntry(msgspec.Struct, frozen=True, kw_only=True):
     since: int
     """When it took its slot, or began to wait."""
     cause: WaitCause | None = None
+    count: int = 1
+    """With the cause "array", `job` is an array, and stands for this many unmade elements."""
+
+    @classmethod
+    def of_unmade(cls, array: Job, count: int) -> Self:
+        """Elements have their array's rank, and come after those that are made."""
+        rank = Rank(-array.policy.priority, array.start_time, _LAST_ARRIVAL)
+        return cls(job=array, rank=rank, since=array.start_time, cause="array", count=count)
 
 
 class LocalQueue(msgspec.Struct, frozen=True, kw_only=True):
@@ -92,5 +107,17 @@ class LocalQueue(msgspec.Struct, frozen=True, kw_only=True):
     """By rank. Those that wait for a `plugin` or a `retry` are not in the queue, and come last."""
     running_count: int
     waiting_counts: dict[WaitCause, int]
+    waiting_since: dict[WaitCause, int]
+    """The earliest `since` for each cause."""
     held: dict[str, float]
     """The resources of all that run."""
+    wanted: dict[str, float]
+    """The resources of all that wait, but for unmade elements."""
+
+
+def total_amounts(requests: Iterable[Resources | None]) -> dict[str, float]:
+    total: dict[str, float] = defaultdict(float)
+    for request in filter(None, requests):
+        for name, amount in request.amounts.items():
+            total[name] += amount
+    return {name: round(amount, 4) for name, amount in total.items()}

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from remora.model.marks import Provisional
+
 if TYPE_CHECKING:
     from remora.api.agent import Agent
 
@@ -24,6 +26,8 @@ class Section:
     """Describes the value in the snapshot's JSON Schema."""
     timestamps: tuple[str, ...] = ()
     """Keys, at any depth, whose values move with the clock and so do not count for the ETag."""
+    replaceable: Provisional[bool] = False
+    """Gives way to a section of this name from a plugin that loads later."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Partial:
     value: object
     missing: Mapping[str, str] = field(default_factory=dict)
     stale: Mapping[str, str] = field(default_factory=dict)
+    truncated: Provisional[Mapping[str, str]] = field(default_factory=dict)
+    """The lists that the section has cut itself."""
 
 
 @dataclass(frozen=True)
@@ -45,3 +51,5 @@ class Metric:
     _: KW_ONLY
     kind: Literal["gauge", "counter"] = "gauge"
     labels: Mapping[str, str] = field(default_factory=dict)
+    replaceable: Provisional[bool] = False
+    """Is left out if an earlier plugin has a metric of this name, so mark the hook `trylast`."""

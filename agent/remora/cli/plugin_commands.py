@@ -6,7 +6,7 @@ from importlib.metadata import EntryPoint
 import click
 
 from remora.api import PluginError
-from remora.discovery import call_hook, describe, find_plugins_preferring
+from remora.discovery import call_hook, describe, find_plugins_preferring, gives_way
 
 
 def plugin_commands(
@@ -14,7 +14,7 @@ def plugin_commands(
 ) -> Iterator[click.Command]:
     """Yield the plugins' commands, and note by plugin why any is left out.
 
-    Plugins load only as they are reached. One of ours named `likely` goes first, because it
+    Plugins load only as they are reached. One of ours named `likely` goes early, because it
     probably has the command of that name, and ours do not clash with each other.
     """
     holders = dict.fromkeys(reserved, "Remora itself")
@@ -26,11 +26,11 @@ def plugin_commands(
             continue
         for command in commands:
             name = str(command.name)
-            if holder := holders.get(name):
-                problems[entry.name] = f"has the command {name!r}, which is taken by {holder}."
-            else:
+            if not (holder := holders.get(name)):
                 holders[name] = f"the plugin {entry.name!r}"
                 yield command
+            elif not gives_way(entry):
+                problems[entry.name] = f"has the command {name!r}, which is taken by {holder}."
 
 
 def _commands_of(entry: EntryPoint) -> list[click.Command]:

@@ -81,7 +81,9 @@ def _overview(taken: Snapshot) -> Iterator[tuple[str, object]]:
         yield "Serve", ", ".join(applications) or "no applications"
     for name, value in taken.plugins.items():
         text = msgspec.json.encode(value).decode()
-        if value:
+        if name == "queue" and isinstance(value, dict) and "waiting_count" in value:
+            yield "Queue", f"{value.get('running_count')} running, {value['waiting_count']} waiting"
+        elif value:
             yield f"plugins.{name}", text[:_LONGEST_VALUE] + "..." * (len(text) > _LONGEST_VALUE)
 
 

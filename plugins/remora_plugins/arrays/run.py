@@ -39,6 +39,7 @@ class ArrayRun:
         self._progress = Progress(array, self._table, self._jobs.log_path(array))
         self._unmade = self._table.without_a_row(spec)
         self._size = window_size(agent, array, spec.limit)
+        self._followed: set[int] = set()
         self._here: set[int] = set()
         self._waiting_for_room = asyncio.Lock()
         self._interrupt = asyncio.Event()
@@ -59,6 +60,10 @@ class ArrayRun:
             note = "The array is being stopped."
         message = f"{summary.describe(progress)} {note or ''}".rstrip()
         return replace(array, array=progress, message=message)
+
+    def count_unmade(self) -> int:
+        progress = self._progress.now()
+        return progress.total - progress.ended - len(self._followed) if self._goes_on() else 0
 
     def note_stop(self, row: Row) -> None:
         """Take in that an element was stopped before it was made."""
@@ -168,6 +173,7 @@ class ArrayRun:
     async def _follow(self, row: Row) -> None:
         array, index = self._record.job, row.number
         id, uid = element_id(array.id, index), element_uid(array.uid, index)
+        self._followed.add(index)
         while not row.status.final:
             if row.moved_to:
                 moved = on_first_use(self._agent, MovedElements)
@@ -176,6 +182,7 @@ class ArrayRun:
                 self._progress.note(row)
             else:
                 row = self._updated(row, await self._wait_here(index, uid))
+        self._followed.discard(index)
 
     async def _wait_here(self, index: int, uid: str) -> Job | None:
         """Return the element's record once it is final or another agent's."""

@@ -85,6 +85,10 @@ class ArrayService:
             element, status=status, message=message, error_type=error_type, end_time=end_time
         )
 
+    def count_unmade(self, array: Job) -> int:
+        run = self._runs.get(array.uid)
+        return run.count_unmade() if run else 0
+
     async def stop_unmade(self, array: Job, index: int) -> bool:
         row = Row(index, JobStatus.STOPPED, made=False)
 

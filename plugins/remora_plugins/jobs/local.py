@@ -42,7 +42,7 @@ from remora_plugins.jobs.launch import attempt_hold
 from remora_plugins.jobs.notifier import Notifier
 from remora_plugins.jobs.pages import read_page
 from remora_plugins.jobs.queue import Queue, needs_scheduler
-from remora_plugins.jobs.queue_view import read_queue
+from remora_plugins.jobs.queue_view import read_queue, unmade_elements
 from remora_plugins.jobs.repository import Repository
 from remora_plugins.jobs.run import Run
 
@@ -112,7 +112,8 @@ class LocalJobs:
         self._queue.opened.set()
 
     def queue(self, limit: int) -> LocalQueue:
-        return read_queue(self._queue, self._runs.values(), limit)
+        unmade = unmade_elements(self._agent, self._arrays.values())
+        return read_queue(self._queue, self._runs.values(), unmade, limit)
 
     def get(self, id: str) -> Job | None:
         stored = self._repository.get(id)

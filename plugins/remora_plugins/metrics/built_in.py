@@ -45,5 +45,5 @@ def job_metrics(agent: Agent) -> Iterator[Metric]:
             kind="counter",
             labels=labels,
         )
-    yield Metric("remora_jobs_queued", drain.queued, "Jobs that wait for a free slot.")
+    yield Metric("remora_jobs_queued", drain.queued, "Jobs that wait for a slot or for resources.")
     yield Metric("remora_draining", drain.draining, "Whether this node refuses new jobs.")

@@ -38,7 +38,7 @@ async def scrape_plugins(agent: Agent) -> bytes:
         text = None
         try:
             if answer is not None:
-                items = list(answer)
+                items = [item for item in answer if not _is_replaced(item, taken)]
                 text = _text((item for item in items if not isinstance(item, Exposition)), taken)
                 expositions += [item for item in items if isinstance(item, Exposition)]
         except Exception as error:  # The answer may be anything, a generator that fails too.
@@ -51,6 +51,10 @@ async def scrape_plugins(agent: Agent) -> bytes:
             taken.update(exposition.names)
             texts.append(exposition.text)
     return b"".join([*texts, _text(outcomes, set())])
+
+
+def _is_replaced(item: object, taken: set[str]) -> bool:
+    return isinstance(item, Metric) and item.replaceable and item.name in taken
 
 
 async def _collect(hook: Implementation) -> Iterable[Metric | Family | Exposition] | None:

@@ -22,6 +22,7 @@ class Registry:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         sections = agent.contributions("snapshot_sections")
+        # Of two with one name, the earlier is replaceable, or the later would not have loaded.
         self.by_path = {_path_of(each.item.name): SectionReader(agent, each) for each in sections}
 
     def select(self, names: Iterable[str]) -> list[str]:

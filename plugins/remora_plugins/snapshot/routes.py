@@ -62,7 +62,8 @@ async def snapshot_schema(agent: Agent, request: web.Request) -> dict[str, Any]:
 def _problems(readings: Mapping[str, Reading], limit: int) -> dict[str, dict[str, str]]:
     problems: dict[str, dict[str, str]] = {"missing": {}, "stale": {}, "truncated": {}}
     for path, reading in readings.items():
-        cut = dict.fromkeys(reading.encoded.cut, f"Only the first {limit} are listed.")
+        cut = dict(reading.truncated)
+        cut |= dict.fromkeys(reading.encoded.cut, f"Only the first {limit} are listed.")
         for kind, parts in zip(problems, (reading.missing, reading.stale, cut), strict=True):
             problems[kind] |= {f"{path}.{part}" if part else path: parts[part] for part in parts}
     return problems

@@ -18,6 +18,7 @@ class Reading:
     encoded: Encoded
     missing: Mapping[str, str] = field(default_factory=dict)
     stale: Mapping[str, str] = field(default_factory=dict)
+    truncated: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
     def unavailable(reason: str) -> "Reading":
@@ -47,7 +48,8 @@ class SectionReader:
             partial = found if isinstance(found, Partial) else Partial(found)
             limit = self._settings.max_items
             encoded = Encoded.of(encode(partial.value), limit, self.section.timestamps)
-            return Reading(encoded, _as_text(partial.missing), _as_text(partial.stale))
+            problems = partial.missing, partial.stale, partial.truncated
+            return Reading(encoded, *map(_as_text, problems))
 
         return await self._contribution.call(collect_and_encode)
 

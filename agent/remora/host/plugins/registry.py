@@ -5,7 +5,7 @@ from importlib.metadata import EntryPoint
 
 import pluggy
 
-from remora.api import AgentSettings, ConfigError, PluginError, Route, Settings, hookspecs
+from remora.api import AgentSettings, ConfigError, PluginError, Route, Section, Settings, hookspecs
 from remora.api.provisional import suggestion
 from remora.discovery import describe, find_plugins, import_plugin
 from remora.host.config import Config
@@ -111,7 +111,7 @@ class Registry:
         for hook in contracts.EXCLUSIVE:
             for item in plugin.declared.get(hook, ()):
                 identity = contracts.identity(hook, item)
-                if isinstance(item, Route) and item.replaceable:
+                if isinstance(item, Route | Section) and item.replaceable:
                     continue
                 if holder := self._taken.get(identity) or claims.get(identity):
                     raise PluginError(f"{identity} is taken by {holder}")

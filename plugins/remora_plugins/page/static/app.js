@@ -5,6 +5,7 @@ import { showDetails } from "./details.js";
 import { byId, counted, element, fill, pause } from "./dom.js";
 import { jobsOf, showJobs } from "./jobs.js";
 import { showNodes } from "./nodes.js";
+import { refreshQueue } from "./queue.js";
 
 const SNAPSHOT = "remora/v1/snapshot?sections=cluster,nodes,jobs&limit=2000";
 const REFRESH_MILLISECONDS = 2000;
@@ -94,6 +95,7 @@ for (;;) {
   if (!document.hidden) {
     await refresh().catch(() => notify("The agent does not answer. Trying again…"));
     show();
+    refreshQueue(snapshot?.nodes ?? []);
   }
   await pause(REFRESH_MILLISECONDS);
 }

@@ -1,0 +1,98 @@
+// Who runs and holds what, and who waits, in order. Hidden while no job waits or holds anything.
+
+import { byId, duration, element, fill, moment, size, span } from "./dom.js";
+
+const PAGE = 10;
+const MOST = 1000;
+const CAUSES = {
+  slot: "a slot",
+  drain: "a drain to end",
+  turn: "its turn",
+  no_node: "a node that fits",
+  no_agent: "an agent",
+  outage: "an outage to end",
+  hand_over: "its hand-over",
+  plugin: "a plugin",
+  retry: "its retry",
+  array: "a place in its array",
+  unknown: "an unknown reason",
+};
+
+let limit = PAGE;
+let asking = false;
+
+export async function refreshQueue(nodes) {
+  if (asking) return;
+  asking = true;
+  const queue = nodes.some(hasQueue) ? await fetchQueue().catch(() => null) : null;
+  asking = false;
+  // Another plugin may have the route, and answer with anything.
+  const ours = Array.isArray(queue?.waiting) && Array.isArray(queue.nodes) && queue.truncated;
+  const holds = (node) => node.running_count && (node.max_running || Object.keys(node.held).length);
+  byId("queue").hidden = !(ours && (queue.waiting_count || queue.nodes.some(holds)));
+  if (byId("queue").hidden) return;
+  draw(queue);
+  byId("queue-more").onclick = () => {
+    limit = Math.min(limit * 10, MOST);
+    refreshQueue(nodes);
+  };
+}
+
+const hasQueue = (node) => node.plugins.some((p) => p.name === "queue" && p.state === "running");
+
+async function fetchQueue() {
+  const signal = AbortSignal.timeout(30000);
+  const reply = await fetch(`remora/v1/queue?limit=${limit}`, { signal, cache: "no-store" });
+  return reply.ok ? reply.json() : null;
+}
+
+function draw(queue) {
+  fill(byId("queue-nodes"), queue.nodes.map(slots));
+  for (const list of ["running", "waiting"]) {
+    fill(byId(`queue-${list}`), queue[list].map((job) => row(job, queue.generated_at)));
+  }
+  const missing = Object.entries(queue.missing).map(
+    ([name, reason]) => `${name === "*" ? "Nodes may be" : `${name} is`} missing: ${reason}`,
+  );
+  const inexact = queue.nodes.filter((node) => node.note).map((node) => `${node.name}: ${node.note}`);
+  const cut = Object.values(queue.truncated);
+  byId("queue-note").textContent = [...cut, ...inexact, ...missing].join(" ");
+  byId("queue-more").hidden = !cut.length || limit === MOST;
+  byId("queue-end").hidden = !byId("queue-note").textContent;
+}
+
+function slots(node) {
+  const waiting = Object.values(node.waiting_counts).reduce((sum, count) => sum + count, 0);
+  const parts = [
+    node.max_running ? `${node.running_count} of ${node.max_running} slots` : `${node.running_count} running`,
+    amounts(node.held).join(", "),
+    `${waiting.toLocaleString()} waiting`,
+    node.draining && "draining",
+  ];
+  return element("li", {}, span("name", node.name), ` ${parts.filter(Boolean).join(" · ")}`);
+}
+
+function row(job, now) {
+  const cell = (className, content, title = "") => element("td", { className, title }, content);
+  const labels = Object.entries(job.labels).map((pair) => pair.join("="));
+  const needs = [...amounts(job.resources), ...labels].join(", ");
+  const name = job.cause === "array" ? `${job.id} (${job.count.toLocaleString()} more)` : job.id;
+  const link = element("a", { href: `#${new URLSearchParams({ job: job.id })}` }, name);
+  const state = job.cause ? `Waits for ${CAUSES[job.cause] ?? job.cause}` : "Runs";
+  return element(
+    "tr",
+    {},
+    cell("quiet", job.position?.toLocaleString()),
+    cell("name", link, job.entrypoint),
+    cell(job.cause ? "wait" : "busy", state, job.message),
+    cell("", needs, needs),
+    cell("quiet", String(job.priority)),
+    cell("quiet", job.cause && job.anywhere ? `${job.node} (any)` : job.node),
+    cell("quiet", duration(now - job.since), `Since ${moment(job.since)}`),
+  );
+}
+
+const amounts = (resources) =>
+  Object.entries(resources)
+    .sort()
+    .map(([name, amount]) => `${name === "memory" ? size(amount) : amount} ${name}`);
