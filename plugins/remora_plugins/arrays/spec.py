@@ -24,18 +24,21 @@ class Spec:
     limit: int | None
 
     def __iter__(self) -> Iterator[int]:
+        if self._apart():
+            return itertools.chain.from_iterable(self.ranges)
         return (index for index, _ in itertools.groupby(heapq.merge(*self.ranges)))
 
     def __contains__(self, index: int) -> bool:
         return any(index in each for each in self.ranges)
 
     def count(self) -> int:
-        if all(one[-1] < other[0] for one, other in itertools.pairwise(self.ranges)):
-            return sum(map(len, self.ranges))
-        return sum(1 for _ in self)
+        return sum(map(len, self.ranges)) if self._apart() else sum(1 for _ in self)
 
     def highest(self) -> int:
         return max(each[-1] for each in self.ranges)
+
+    def _apart(self) -> bool:
+        return all(one[-1] < other[0] for one, other in itertools.pairwise(self.ranges))
 
 
 @functools.lru_cache(maxsize=4)

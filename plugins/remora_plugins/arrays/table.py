@@ -89,7 +89,7 @@ class ElementTable:
         return (row for page in self.pages(status) for row in page)
 
     def without_a_row(self, ascending: Iterable[int]) -> Iterator[int]:
-        recorded = (row.number for row in self.rows())
+        recorded = self._numbers()
         ahead = next(recorded, None)
         for index in ascending:
             while ahead is not None and ahead < index:
@@ -101,6 +101,13 @@ class ElementTable:
         sums = ", ".join(f"count(*) FILTER (WHERE status = '{each}')" for each in JobStatus)
         sql = f"SELECT {sums} FROM array_elements WHERE array = ?"
         return Counter(dict(zip(JobStatus, self._journal.read(sql, self._array)[0], strict=True)))
+
+    def _numbers(self) -> Iterator[int]:
+        sql = "SELECT number FROM array_elements WHERE array = ? AND number > ? ORDER BY number"
+        after = -1
+        while page := self._journal.read(f"{sql} LIMIT {_PAGE}", self._array, after):
+            for (after,) in page:
+                yield after
 
     def _select(self, where: str, *values: object) -> list[Row]:
         columns = ", ".join(Row._fields)

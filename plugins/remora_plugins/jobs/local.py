@@ -24,21 +24,17 @@ from remora.api import (
 )
 from remora.api.provisional import (
     ARRAY_ID_KEY,
-    ARRAY_KEY,
     MAX_ID_CHARACTERS,
-    Arrays,
     DrainState,
     LocalQueue,
     Slots,
-    elements_hold,
-    first_of,
     home_cluster,
-    split_element_id,
 )
 from remora_plugins.jobs import drivers, hooks, requests
 from remora_plugins.jobs.array_record import LiveArray
 from remora_plugins.jobs.directory_collector import DirectoryCollector
 from remora_plugins.jobs.launch import attempt_hold
+from remora_plugins.jobs.local_arrays import LocalArrays
 from remora_plugins.jobs.notifier import Notifier
 from remora_plugins.jobs.pages import read_page
 from remora_plugins.jobs.queue import Queue, needs_scheduler
@@ -48,7 +44,6 @@ from remora_plugins.jobs.run import Run
 
 _SETTLE_SECONDS = 3
 _REMOVAL_SECONDS = 2
-_ELEMENTS_REMOVAL_SECONDS = 6
 _DROPPED = "Its files were dropped, because the node's finished jobs passed keep_files_size."
 
 
@@ -66,9 +61,8 @@ class LocalJobs:
         self._repository = Repository(agent)
         self._queue = Queue(agent, draining=bool(draining))
         self._runs: dict[str, Run] = {}
-        self._arrays: dict[str, LiveArray] = {}
+        self._arrays = LocalArrays(agent, self._repository, self._add_element)
         self._arriving = 0
-        self._more_room = asyncio.Event()
         self._changing_finished = asyncio.Lock()
         self._taking_over = asyncio.Lock()
         self.collector = DirectoryCollector(agent, self._repository.directories, self._drop_files)
@@ -79,6 +73,7 @@ class LocalJobs:
         self.log_path = self._repository.log_path
         self.handed_over = self._repository.handed_over
         self.ids_with_prefix = self._repository.ids_with_prefix
+        self.unmade = self._arrays.unmade
         self.counts = self._repository.counts
         self.changed_after = self._repository.changed_after
         self.changes = self._repository.changes
@@ -95,7 +90,7 @@ class LocalJobs:
         ended = []
         for job in self._repository.unfinished():
             if job.array:
-                self._begin_array(job)
+                self._arrays.begin(job)
                 continue
             run = Run(self._agent, self._repository, self._queue, job)
             tree = run.adopt()
@@ -112,7 +107,7 @@ class LocalJobs:
         self._queue.opened.set()
 
     def queue(self, limit: int) -> LocalQueue:
-        unmade = unmade_elements(self._agent, self._arrays.values())
+        unmade = unmade_elements(self._agent, self._arrays.unfinished.values())
         return read_queue(self._queue, self._runs.values(), unmade, limit)
 
     def get(self, id: str) -> Job | None:
@@ -123,14 +118,9 @@ class LocalJobs:
         stored = self._repository.by_uid(uid)
         return stored and self.current(stored)
 
-    def unmade(self, id: str) -> Job | None:
-        """Return a stand-in for an element of one of our arrays that has never had a record."""
-        place, arrays = self._place_in_array(id), self._agent.find(Arrays)
-        return arrays.unmade(*place) if place and arrays else None
-
     def current(self, stored: Job, *, measured: bool = False) -> Job:
         """Add what is true only now, unless the job has moved on from the stored status."""
-        run = self._runs.get(stored.uid) or self._arrays.get(stored.uid)
+        run = self._runs.get(stored.uid) or self._arrays.unfinished.get(stored.uid)
         return run.view(measured=measured) if run and run.job.status is stored.status else stored
 
     async def local_page(self, query: JobQuery, *, measured: bool = True) -> list[Job]:
@@ -171,8 +161,11 @@ class LocalJobs:
 
     async def stop(self, id: str, *, failure: str | None = None) -> bool:
         job = self._repository.get(id)
+        if job is None and (stopped := await self._arrays.stop_unmade(id)) is not None:
+            return stopped
+        job = job or self._repository.get(id)  # An element may just have been made.
         if job is None:
-            return await self._stop_unmade(id, failure)
+            raise no_such_job(id)
         run = await self._run_of(job.uid)
         if run is None or job.status.final:
             return False
@@ -199,8 +192,8 @@ class LocalJobs:
         removal = self._agent.spawn(self.collector.remove_unless_in_use(job.uid))
         await asyncio.wait([removal], timeout=_REMOVAL_SECONDS)
         await self.erase(job.uid)
-        if job.array and (arrays := self._agent.find(Arrays)):
-            await first_of(arrays.wait_for_deletion(job), seconds=_ELEMENTS_REMOVAL_SECONDS)
+        if job.array:
+            await self._arrays.wait_for_deletion(job)
 
     async def erase(self, uid: str) -> None:
         await self.delete_many([uid])
@@ -218,9 +211,7 @@ class LocalJobs:
 
     async def _entomb(self, job: Job) -> None:
         if job.array:
-            hold = elements_hold(job)
-            await self._agent.holds.take([hold])
-            await self._agent.holds.release([hold.owner])
+            await self._arrays.begin_deletion(job)
         tombstone = replace(
             job, deleted=True, entrypoint="", runtime_env=None, metadata=None, message=""
         )
@@ -259,14 +250,14 @@ class LocalJobs:
     async def set_draining(self, draining: bool, *, stop: bool = False) -> DrainState:
         await self._agent.journal.write(("UPDATE job_state SET draining = ?", [draining]))
         self._queue.set_draining(draining)
-        self._announce_room()
+        self._arrays.announce_room()
         if stop:
             await asyncio.gather(*(run.stop() for run in self._runs.values() if run.admitted))
         return self._queue.state()
 
     async def _run_of(self, uid: str) -> Run | LiveArray | None:
         # A reader can see a new job on disk a moment before its run begins.
-        while not (run := self._runs.get(uid) or self._arrays.get(uid)):
+        while not (run := self._runs.get(uid) or self._arrays.unfinished.get(uid)):
             job = self._repository.by_uid(uid)
             if job is None or job.status.final or job.owner != self._agent.id:
                 return None
@@ -284,8 +275,7 @@ class LocalJobs:
         self._arriving += 1
         try:
             holds = [*holds, *await hooks.accept_job(self._agent, job)]
-            if ARRAY_KEY in (job.metadata or {}) and (arrays := self._agent.find(Arrays)):
-                job = await arrays.accept(job)
+            job = await self._arrays.accepted(job)
             async with await self._claim(job) if claim else contextlib.nullcontext():
                 return await asyncio.shield(self._store_and_begin(job, holds, along_with))
         finally:
@@ -303,7 +293,7 @@ class LocalJobs:
     ) -> Job:
         if job.array:
             job = await self._repository.transition(None, job, take=holds)
-            self._begin_array(job)
+            self._arrays.begin(job)
             return job
         may_wait = needs_scheduler(self._agent, job) or self._agent.implementations("before_queue")
         if not may_wait and self._queue.has_free_place():
@@ -318,50 +308,15 @@ class LocalJobs:
             await run.drive()
             del self._runs[run.job.uid]
             run.done.set()
-            self._announce_room()
+            self._arrays.announce_room()
 
         self._runs[run.job.uid] = run
-        self._agent.spawn(drive())
-
-    def _begin_array(self, job: Job) -> None:
-        async def drive() -> None:
-            await array.drive()
-            del self._arrays[job.uid]
-            array.done.set()
-
-        array = self._arrays[job.uid] = LiveArray(
-            self._agent,
-            self._repository,
-            job,
-            add=self._add_element,
-            more_room=self._more_room.wait,
-        )
         self._agent.spawn(drive())
 
     async def _add_element(self, element: Job, along_with: Statement) -> None:
         await self._queue.opened.wait()
         chosen = not requests.is_generated((element.metadata or {})[ARRAY_ID_KEY])
         await self._accept(element, [], along_with, claim=chosen)
-
-    def _announce_room(self) -> None:
-        self._more_room.set()
-        self._more_room.clear()
-
-    def _place_in_array(self, id: str) -> tuple[Job, int] | None:
-        parts = split_element_id(id)
-        array = self._repository.get(parts[0]) if parts else None
-        return (array, parts[1]) if parts and array and array.array else None
-
-    async def _stop_unmade(self, id: str, failure: str | None) -> bool:
-        place, element = self._place_in_array(id), self.unmade(id)
-        if place and element:
-            if element.status.final:
-                return False
-            if await self._agent.require(Arrays).stop_unmade(*place):
-                return True
-        elif self._repository.get(id) is None:
-            raise no_such_job(id)
-        return await self.stop(id, failure=failure)  # It has just been made.
 
 
 def _unlink(paths: Sequence[Path]) -> None:

@@ -1,0 +1,72 @@
+"""This agent's arrays, and their elements that have no record yet."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from remora.api import Agent, Job, Statement
+from remora.api.provisional import ARRAY_KEY, Arrays, elements_hold, first_of, split_element_id
+from remora_plugins.jobs.array_record import LiveArray
+from remora_plugins.jobs.repository import Repository
+
+# Within the time limit of a route.
+_DELETION_SECONDS = 6
+
+
+class LocalArrays:
+    def __init__(
+        self, agent: Agent, repository: Repository, add: Callable[[Job, Statement], Awaitable[None]]
+    ) -> None:
+        self._agent = agent
+        self._repository = repository
+        self._add = add
+        self._room = asyncio.Event()
+        self.unfinished: dict[str, LiveArray] = {}
+
+    async def accepted(self, job: Job) -> Job:
+        """Return the job as it is, unless it asks to be an array."""
+        arrays = self._agent.find(Arrays) if ARRAY_KEY in (job.metadata or {}) else None
+        return await arrays.accept(job) if arrays else job
+
+    def begin(self, job: Job) -> None:
+        async def drive() -> None:
+            await array.drive()
+            del self.unfinished[job.uid]
+            array.done.set()
+
+        array = self.unfinished[job.uid] = LiveArray(
+            self._agent, self._repository, job, add=self._add, more_room=self._room.wait
+        )
+        self._agent.spawn(drive())
+
+    def announce_room(self) -> None:
+        self._room.set()
+        self._room.clear()
+
+    def unmade(self, id: str) -> Job | None:
+        """Return a stand-in for an element that has never had a record."""
+        place, arrays = self._place_of(id), self._agent.find(Arrays)
+        return arrays.unmade(*place) if place and arrays else None
+
+    async def stop_unmade(self, id: str) -> bool | None:
+        """Answer as `Jobs.stop` does, or with None if the id is no unmade element's."""
+        while (element := self.unmade(id)) and (place := self._place_of(id)):
+            if element.status.final:
+                return False
+            if await self._agent.require(Arrays).stop_unmade(*place):
+                return True
+        return None
+
+    async def begin_deletion(self, array: Job) -> None:
+        """As a hold, deleting the elements outlasts restarts and other agents' outages."""
+        hold = elements_hold(array)
+        await self._agent.holds.take([hold])
+        await self._agent.holds.release([hold.owner])
+
+    async def wait_for_deletion(self, array: Job) -> None:
+        if arrays := self._agent.find(Arrays):
+            await first_of(arrays.wait_for_deletion(array), seconds=_DELETION_SECONDS)
+
+    def _place_of(self, id: str) -> tuple[Job, int] | None:
+        parts = split_element_id(id)
+        array = self._repository.get(parts[0]) if parts else None
+        return (array, parts[1]) if parts and array and array.array else None
