@@ -61,12 +61,15 @@ class Core:
         self.started = asyncio.Event()
         self.services: dict[object, tuple[Plugin, object]] = {}
         self.views: dict[str, api.Agent] = {}
+        self._bound: dict[str, list[BoundHook]] = {}
 
     def implementations(self, hook: str) -> list[BoundHook]:
-        return [
-            BoundHook(plugin, self.views[plugin.name], hook, implementation)
-            for plugin, implementation in self.registry.implementations(hook)
-        ]
+        if hook not in self._bound:
+            self._bound[hook] = [
+                BoundHook(plugin, self.views[plugin.name], hook, implementation)
+                for plugin, implementation in self.registry.implementations(hook)
+            ]
+        return [bound for bound in self._bound[hook] if bound.owner.state == "running"]
 
     def status(self) -> api.AgentStatus:
         return api.AgentStatus(

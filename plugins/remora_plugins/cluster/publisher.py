@@ -12,7 +12,8 @@ from remora_plugins.cluster.peers import each
 from remora_plugins.cluster.records import Claim, Cursor, encode
 
 _BATCH = 100
-_WRITES_AT_ONCE = 4
+# Replies that arrive together cost less to read. This leaves Redis connections for other calls.
+_WRITES_AT_ONCE = 12
 # Within this pause a short job ends, and so is written once and not three times.
 _BETWEEN_BATCHES_SECONDS = 0.2
 # The journal keeps a tombstone for a day. After a pause of half that, the store may hold copies

@@ -31,12 +31,8 @@ class Directories:
 
     def of(self, job: Job) -> Path:
         # In format 1, every attempt had its own, and one of those may still be running.
-        attempts_own = self.root / job.attempt_key
-        return (
-            self.root / job.uid
-            if job.policy.keep_files and not attempts_own.exists()
-            else attempts_own
-        )
+        lasting = job.policy.keep_files and not self._has(job.attempt_key)
+        return self.root / (job.uid if lasting else job.attempt_key)
 
     async def make_ready(self, job: Job) -> bool:
         """Return whether the directory has the files of an earlier attempt."""
@@ -45,7 +41,8 @@ class Directories:
             return True
         if os.path.lexists(directory):  # An earlier preparation was cut short, or has failed.
             await remove_tree(self._agent, directory)
-        self.of(job).mkdir(parents=True, exist_ok=True)
+            directory = self.of(job)
+        directory.mkdir(parents=True, exist_ok=True)
         return False
 
     def close_attempt(self, job: Job, *, started: bool) -> bool:
@@ -63,7 +60,7 @@ class Directories:
 
     def note(self, job: Job, *, live: bool) -> list[Statement]:
         """For the transaction that records a job which is final, or is no longer this agent's."""
-        if not (job.files or os.path.lexists(self.root / job.uid)):
+        if not (job.files or self._has(job.uid)):
             return []
         state = "new" if live and job.files == "kept" else "unwanted"
         return [(_NOTE, [job.uid, state, job.end_time or now_ms()])]
@@ -83,9 +80,13 @@ class Directories:
         return uid in self._readers
 
     async def discard(self, attempt_key: str) -> None:
-        if os.path.lexists(self.root / attempt_key):
+        if self._has(attempt_key):
             await self._agent.journal.write((_NOTE, [attempt_key, "unwanted", now_ms()]))
             self.noted.set()
+
+    def _has(self, name: str) -> bool:
+        # Each job asks this several times, and pathlib would take longer than the system call.
+        return os.access(f"{self.root}/{name}", os.F_OK, follow_symlinks=False)
 
 
 def may_have_left_actors(job: Job) -> bool:

@@ -14,6 +14,8 @@ from remora.api.provisional import Exhausted, Implementation
 from remora_plugins.jobs.repository import EVENTS_KEPT_FOR_PLUGINS, Repository
 
 _BATCH = 20
+# On a busy agent, events cost less when they are read and delivered several at a time.
+_BETWEEN_ROUNDS_SECONDS = 0.05
 _PAUSE_SECONDS = 1.0
 
 
@@ -63,7 +65,8 @@ class Notifier:
                     await self._deliver(hook, event)
                 self._cursors[plugin] = event.sequence
                 self._advanced.set()
-            if not events:
+            if len(events) < _BATCH:
+                await asyncio.sleep(_BETWEEN_ROUNDS_SECONDS)
                 await new_event.wait()
 
     def _hooks_of(self, plugin: str) -> list[Implementation]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from remora_plugins.jobs.directories import Directories
 
 EVENTS_KEPT = 10_000
 EVENTS_KEPT_FOR_PLUGINS = 1_000_000
+_EVENTS_BETWEEN_TRIMS = 100
 # Long enough for the store and for peers to hear of a delete or a hand-over.
 _DEPARTED_KEPT_MS = 24 * 3600 * 1000
 
@@ -52,6 +54,7 @@ class Repository:
         self._logs.mkdir(exist_ok=True)
         self._changed = asyncio.Event()
         self._watchers: dict[str, Callable[[Job], None]] = {}
+        self._events_written = itertools.count()
         self.directories = Directories(agent)
         self.on_event: Signal[()] = Signal(self)
         self.sequence: int = self._journal.read("SELECT sequence FROM job_state")[0][0]
@@ -139,8 +142,7 @@ class Repository:
         except sqlite3.IntegrityError:
             raise DuplicateId(new.id) from None
 
-        [(sequence,)] = self._journal.read("SELECT sequence FROM jobs WHERE uid = ?", new.uid)
-        self.sequence = max(self.sequence, sequence)
+        self.sequence += 1  # As the transaction has done. Nothing else moves it.
         self._changed.set()
         self._changed = asyncio.Event()
         if for_collector:
@@ -187,7 +189,8 @@ class Repository:
                 yield sql, (*pair, old.start_time, old.uid)
         if event:
             yield f"INSERT INTO job_events VALUES ({_SEQUENCE}, ?)", [msgspec.json.encode(event)]
-            yield _TRIM_EVENTS, ()
+            if next(self._events_written) % _EVENTS_BETWEEN_TRIMS == 0:
+                yield _TRIM_EVENTS, ()
 
     def _log_bytes_on_disk(self, job: Job) -> int:
         try:

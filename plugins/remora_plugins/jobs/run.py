@@ -195,7 +195,6 @@ class Run:
 
     async def _attempt(self) -> Outcome | None:
         """Return how the attempt ended, or None if the job is to be handed over."""
-        own_directory = self._directories.of(self.job)
         if self._launching:  # The launch has failed on our side, but may have started the tree.
             self._tree = self._agent.trees.find(self.job.attempt_key)
             self._launching = False
@@ -217,11 +216,11 @@ class Run:
         if self._stopping:
             self._tree.stop()
         if self.job.status is JobStatus.PENDING:
-            await self._record_start(self._tree, self._directory or own_directory)
+            await self._record_start(self._tree, self._directory or self._directories.of(self.job))
         ended = await self._tree.wait()
         no_files = (
             bool(ended.code)
-            and self.job.directory == str(own_directory)
+            and self.job.directory == str(own_directory := self._directories.of(self.job))
             and not has_working_dir(self.job)
             and is_empty(own_directory)
         )

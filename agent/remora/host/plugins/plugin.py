@@ -103,17 +103,25 @@ class Plugin:
         if self.state != "running":
             raise self.unavailable()
         limit = getattr(function, "remora_time_limit", limit)
-        task = asyncio.create_task(_outcome_of(self, function, *arguments))
+        loop = asyncio.get_running_loop()
+        # Every hook and request comes through here, and `asyncio.wait` is measurably slower.
+        over = asyncio.Event()
+        task = loop.create_task(_outcome_of(self, over, function, *arguments))
+        timer = None if limit is None else loop.call_later(limit, over.set)
         self._calls.add(task)
-        task.add_done_callback(self._calls.discard)
         try:
-            await asyncio.wait([task], timeout=limit)
+            await over.wait()
         finally:
+            if timer:
+                timer.cancel()
             if cut_short := task.cancel():
+                task.add_done_callback(self._calls.discard)
                 cleanup_limit = _SLOW_CLEANUP_SECONDS if limit is None else _QUICK_CLEANUP_SECONDS
                 await asyncio.wait([task], timeout=cleanup_limit)
                 if limit is None and not task.done():
                     self.report(f"{what} did not end when it was cancelled")
+            else:
+                self._calls.discard(task)
         if cut_short:
             raise self.blame(f"{what} did not finish within {limit:g} s")
         result, error = task.result()
@@ -187,7 +195,7 @@ class Plugin:
 
 
 async def _outcome_of(
-    plugin: Plugin, function: Callable[..., Any], *arguments: Any
+    plugin: Plugin, over: asyncio.Event, function: Callable[..., Any], *arguments: Any
 ) -> tuple[Any, BaseException | None]:
     """Return the result or the error. Raised, `SystemExit` would stop the event loop."""
     current_plugin.set(plugin)
@@ -196,6 +204,8 @@ async def _outcome_of(
         return await result if inspect.isawaitable(result) else result, None
     except BaseException as error:
         return None, error
+    finally:
+        over.set()
 
 
 def _name_of(work: object) -> str:

@@ -22,7 +22,6 @@ class Registry:
         self._manager = pluggy.PluginManager("remora")
         self._manager.add_hookspecs(hookspecs)
         self._taken = {contracts.identity("routes", route): "the agent" for route in own_routes}
-        self._call_order: dict[str, list[tuple[Plugin, pluggy.HookImpl]]] = {}
         self._origins: dict[int, tuple[str, str]] = {}
         for entry in find_plugins(config.agent.extra_plugins):
             self._add(entry)
@@ -36,12 +35,11 @@ class Registry:
 
     def implementations(self, hook: str) -> Iterator[tuple[Plugin, pluggy.HookImpl]]:
         """Yield the running plugins' implementations, in call order."""
-        if hook not in self._call_order:
-            rank = {name: position for position, name in enumerate(self.plugins)}
-            found = getattr(self._manager.hook, hook).get_hookimpls()
-            found.sort(key=lambda i: (not i.tryfirst, i.trylast, rank[i.plugin_name]))
-            self._call_order[hook] = [(self.plugins[i.plugin_name], i) for i in found]
-        return (pair for pair in self._call_order[hook] if pair[0].state == "running")
+        rank = {name: position for position, name in enumerate(self.plugins)}
+        found = getattr(self._manager.hook, hook).get_hookimpls()
+        found.sort(key=lambda i: (not i.tryfirst, i.trylast, rank[i.plugin_name]))
+        pairs = ((self.plugins[i.plugin_name], i) for i in found)
+        return (pair for pair in pairs if pair[0].state == "running")
 
     def _add(self, entry: EntryPoint) -> None:
         distribution, version = self._origin(entry)

@@ -55,12 +55,13 @@ class JournalHolds:
         self, owners: Sequence[str], *along_with: Statement, moved: Sequence[Hold] = ()
     ) -> None:
         async def write_and_reconcile() -> None:
+            theirs = f"owner IN ({', '.join('?' * len(owners))})"
             await self._journal.write(
                 *((f"DELETE FROM holds WHERE {_THIS_HOLD}", astuple(hold)) for hold in moved),
-                *(("UPDATE holds SET released = 1 WHERE owner = ?", [owner]) for owner in owners),
+                (f"UPDATE holds SET released = 1 WHERE {theirs}", owners),
                 *along_with,
             )
-            self._reconcile([astuple(hold) for owner in owners for hold in self.releasing(owner)])
+            self._reconcile(self._journal.read(f"{_SELECT} WHERE {theirs} AND released", *owners))
 
         await asyncio.shield(write_and_reconcile())
 
