@@ -32,8 +32,9 @@ soak:
 	PYTHONPATH=tests tests/isolated $(BIN)/python -m soak --released $(RELEASED) $(ARGS)
 
 bench: rays wheelhouse
-	@$(INSTALL_PACKAGES) soak
+	@$(INSTALL_PACKAGES) bench
 	tests/install-released
+	tests/install-hyperqueue
 	tests/isolated $(BIN)/python -m benchmarks $(ARGS)
 
 test-systemd: dist wheelhouse

@@ -11,10 +11,10 @@ import psutil
 
 from benchmarks.harness.caller import Caller, first_answer
 from remora.testing import AgentProcess
+from support.environments import python_of
 from support.processes import free_port
 from support.ray import TOKEN, Ray
 from support.redis import Redis
-from support.released import released_python
 
 STORES = ("embedded", "GCS")
 ALL_STORES = (*STORES, "Redis")
@@ -131,7 +131,7 @@ class Bench:
         With `released`, it is the last release and not this checkout.
         """
         if released:
-            options["python"] = released_python()
+            options["python"] = python_of("released")
         directory = Path(tempfile.mkdtemp(prefix="agent-", dir=self.directory))
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(shutil.rmtree, directory, ignore_errors=True)

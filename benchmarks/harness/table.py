@@ -30,7 +30,8 @@ def times_less(factor):
 
 
 def times_more(factor):
-    return Target(f"{factor:g} times more", lambda row: row.remora >= row.theirs * factor)
+    text = "at least as many" if factor == 1 else f"{factor:g} times more"
+    return Target(text, lambda row: row.remora >= row.theirs * factor)
 
 
 def at_most(amount):

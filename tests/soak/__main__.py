@@ -8,16 +8,16 @@ from pathlib import Path
 from soak.faults import KINDS
 from soak.fleet import Fleet
 from soak.run import Soak
+from support.environments import python_of
 from support.ray import Ray
 from support.redis import Redis
-from support.released import released_python
 
 _MOST_FINDINGS_SHOWN = 50
 
 
 async def main(options):
     began = time.monotonic()
-    released = [released_python() for _ in range(options.released)]
+    released = [python_of("released") for _ in range(options.released)]
     with (
         tempfile.TemporaryDirectory(prefix="soak") as directory,
         Redis() if options.store == "redis" else Ray() as store,
