@@ -22,7 +22,8 @@ async def main(options):
         tempfile.TemporaryDirectory(prefix="soak") as directory,
         Redis() if options.store == "redis" else Ray() as store,
     ):
-        async with Fleet(store, Path(directory), new=options.new, released=released) as fleet:
+        members = {"new": options.new, "released": released, "slots": options.slots}
+        async with Fleet(store, Path(directory), **members) as fleet:
             sizes = {"jobs": options.jobs, "kills": options.kills}
             soak = Soak(fleet, seed=options.seed, kinds=options.kinds * options.rounds, **sizes)
             findings = await soak.run()
@@ -42,7 +43,8 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--store", choices=["redis", "gcs"], default="redis")
 parser.add_argument("--new", type=int, default=2, help="agents from this checkout")
 parser.add_argument("--released", type=int, default=1, help="agents of the last release")
-parser.add_argument("--jobs", type=int, default=3000)
+parser.add_argument("--slots", type=int, default=0, help="each agent's --max-running-jobs")
+parser.add_argument("--jobs", type=int, default=3000, help="besides the arrays and the bursts")
 parser.add_argument("--kills", type=int, default=100)
 parser.add_argument(
     "--kinds",
@@ -56,4 +58,6 @@ parser.add_argument("--rounds", type=int, default=1, help="how often to cause ea
 options = parser.parse_args()
 if options.new < (2 if options.kinds else 1):
     parser.error("--new must be at least 2, or 1 with an empty --kinds")
+if options.slots and options.kinds:
+    parser.error("--slots needs an empty --kinds, whose jobs count on starting at once")
 sys.exit(asyncio.run(main(options)))

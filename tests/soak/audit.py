@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import sqlite3
-from collections import Counter
 
 import psutil
 
 from remora.testing import eventually
+from soak.batches import Element
+from soak.fleet import CPUS
+from soak.marks import Limit
 from support.processes import processes_with
 
 # The bridge's pipes may have joined an agent's descriptors.
@@ -24,11 +26,13 @@ class Audit:
         self._fleet, self._quick = fleet, quick
         self._descriptors_before = {agent: self._descriptors(agent) for agent in fleet.agents}
 
-    async def findings(self, plans, ran):
-        runs = Counter(ran.read_text().split())
+    async def findings(self, plans, marks):
+        runs, by_id = marks.runs(), {plan.id: plan for plan in plans}
         found = [f"{plan.id}: {fault}" for plan in plans for fault in plan.faults(runs[plan.id])]
-        for name, agent in self._fleet.by_name.items():
-            found += [f"{name}: {fault}" for fault in await _list_faults(agent, plans)]
+        found += [f"{id} ran, and nobody asked for it" for id in runs.keys() - by_id.keys()]
+        found += marks.excesses(
+            lambda id, node: self._limits(by_id[id], node) if id in by_id else ()
+        )
         for name, output in self._fleet.outputs():
             if "Traceback" in output:
                 start = output.rfind("\n", 0, output.index("Traceback") - 1) + 1
@@ -38,7 +42,18 @@ class Audit:
             found += [
                 f"{name} left behind, {kind}: {what}" for kind, what in things.items() if what
             ]
+        # Last, because the elements of a deleted array go in the background, under a hold.
+        for name, agent in self._fleet.by_name.items():
+            found += [f"{name}: {fault}" for fault in await _list_faults(agent, plans)]
         return found
+
+    def _limits(self, plan, node):
+        if plan.cpus:
+            yield Limit(f"the number of CPUs of {node}", CPUS, plan.cpus)
+        if self._fleet.slots:
+            yield Limit(f"the number of slots of {node}", self._fleet.slots)
+        if isinstance(plan, Element) and plan.array.limit:
+            yield Limit(f"the %N of {plan.array.id}", plan.array.limit)
 
     def _descriptors(self, agent):
         """Count all but the connections to the store, which come from a pool of a fixed size."""
@@ -74,6 +89,9 @@ class Audit:
                 ],
                 descriptors=max(self._descriptors(agent) - allowed, 0),
             )
+            if agent in self._fleet.new:
+                queue = await agent.get("/remora/v1/node/queue")
+                left["queue"] = queue["running"] + queue["waiting"]
             return not any(left.values())
 
         with contextlib.suppress(AssertionError):
@@ -90,5 +108,5 @@ async def _list_faults(agent, plans):
     return [
         f"{plan.id} is listed as {listed.get(plan.id, [])}, not as {plan.true_listing}"
         for plan in plans
-        if listed.get(plan.id, []) != plan.true_listing
+        if not plan.is_listed_truly(listed.get(plan.id, []))
     ]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import signal
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from support.ray import Ray
 
 LOG_CAP = 256 * 1024
 DESCRIPTOR_LIMIT = 1024
+CPUS = 2
+"""Of each node, with Ray and without."""
 
 _CONFIG = f"""
 [runtime_env]
@@ -18,6 +21,8 @@ reference_expiry = "4s"
 [jobs]
 stop_grace = "1s"
 max_log_size = {LOG_CAP}
+[resources]
+num_cpus = {CPUS}
 """
 _FAULT_PLUGINS = ("slow_listener", "thread_hanger", "loop_blocker", "bad_text")
 
@@ -30,8 +35,8 @@ def plugins(*names):
 class Fleet:
     """Started by `async with`. `released` has the interpreter of each released agent."""
 
-    def __init__(self, store, directory, *, new, released=()):
-        self.store, self.directory = store, directory
+    def __init__(self, store, directory, *, new, released=(), slots=0):
+        self.store, self.directory, self.slots = store, directory, slots
         self._pythons = {f"new-{number}": sys.executable for number in range(1, new + 1)}
         self._pythons |= {f"released-{number}": path for number, path in enumerate(released, 1)}
         self._outputs = []
@@ -86,10 +91,14 @@ class Fleet:
             await agent.start()
 
         if isinstance(self.store, Ray):
-            start_node = self.store.add_node if self.store.nodes else self.store.start_head
-            await asyncio.to_thread(start_node, name=name)
+            add_node = functools.partial(self.store.add_node, name)
+            start_head = functools.partial(self.store.start_head, name=name)
+            start_node = add_node if self.store.nodes else start_head
+            await asyncio.to_thread(start_node, f"--num-cpus={CPUS}")
         options = {"python": python, "config": _CONFIG}
         if python == sys.executable:
             options["plugins"] = plugins(*_FAULT_PLUGINS)
             options["prefix"] = ["prlimit", f"--nofile={DESCRIPTOR_LIMIT}"]
-        await self.store.start_agent(start_agent, node=name, **options)
+        await self.store.start_agent(
+            start_agent, f"--max-running-jobs={self.slots}", node=name, **options
+        )

@@ -10,18 +10,20 @@ from support.processes import until_exists
 @dataclass
 class Plan:
     id: str
-    lines: int
-    exit_code: int
-    pause: float
-    endless: bool
-    forks: bool
-    cpus: float
-    package: str | None
+    lines: int = 1
+    exit_code: int = 0
+    pause: float = 0
+    endless: bool = False
+    forks: bool = False
+    cpus: float = 0
+    package: str | None = None
+    anywhere: bool = False
     acknowledged: bool = False
     dropped_submit: bool = False
     stop_sent: bool = False
     shim_killed: bool = False
     deleted: bool = False
+    moved: bool = False
     followed: list = field(default_factory=list)
     ending: dict | None = None
     log: str | None = None
@@ -37,7 +39,21 @@ class Plan:
             forks=chance.random() < 0.1,
             cpus=0.01 if chance.random() < reserving else 0,
             package=f"package-{number // 20}" if chance.random() < 0.15 else None,
+            anywhere=chance.random() < 0.2,
         )
+
+    @property
+    def whole(self):
+        """The jobs that a stop or a delete of this one takes."""
+        return [self]
+
+    @property
+    def needs_new_agent(self):
+        return False
+
+    @property
+    def metadata(self):
+        return {"remora/placement": "any"} if self.anywhere else {}
 
     @property
     def package_name(self):
@@ -53,25 +69,33 @@ class Plan:
         """The status of each entry that a list should have for this job, once the run is over."""
         return [self.ending["status"]] if self.ending and not self.deleted else []
 
+    def is_listed_truly(self, statuses):
+        return statuses == self.true_listing
+
     def archive(self):
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
             archive.writestr(zipfile.ZipInfo("data.txt"), f"{self.package}\n")
         return content.getvalue()
 
-    def request(self, ran, finale):
+    def script(self, marks, finale, id=None, exit_code=None):
         steps = [
-            f"echo {self.id} >> {ran}",
+            marks.begin(id or self.id),
             self.forks and "(setsid sleep 999 &)",
             self.package and "cat data.txt",
             f"seq {self.lines}",
             self.pause and f"sleep {self.pause}",
             self.endless and until_exists(finale).replace("0.02", "1"),
             "printf 'é end'",
-            f"exit {self.exit_code}",
+            marks.end(id or self.id),
+            f"exit {exit_code or self.exit_code}",
         ]
+        return "; ".join(filter(None, steps))
+
+    def request(self, marks, finale):
         return {
-            "entrypoint": "; ".join(filter(None, steps)),
+            "entrypoint": self.script(marks, finale),
+            "metadata": self.metadata,
             "submission_id": self.id,
             "entrypoint_num_cpus": self.cpus,
             "runtime_env": {"working_dir": f"gcs://{self.package_name}"} if self.package else {},
@@ -100,6 +124,9 @@ class Plan:
         # The shell may report a child that a stop has ended.
         if not whole.startswith(self.log.replace("Terminated\n", "")):
             yield f"its log ends with {self.log[-40:]!r}, which it never wrote"
+        yield from self.follower_faults()
+
+    def follower_faults(self):
         for text, to_the_end in self.followed:
             if text != (self.log if to_the_end else self.log[: len(text)]):
                 yield f"a follower got {len(text)} characters of {len(self.log)}, or others"

@@ -8,17 +8,22 @@ import signal
 import time
 import traceback
 from collections import Counter
+from itertools import chain
 
 import psutil
 
 from remora.testing import eventually
 from soak.audit import Audit
+from soak.batches import Array, Element, draw_burst
 from soak.faults import KINDS
 from soak.faults.trial import Trial
 from soak.plans import Plan
 from soak.users import Users
+from support.ray import Ray
 
 USERS = 6
+_JOBS_FOR_AN_ARRAY = 40
+_JOBS_FOR_A_BURST = 70
 _LONGEST_TRIAL_SECONDS = 300
 
 
@@ -30,9 +35,11 @@ class Soak:
 
     def __init__(self, fleet, *, seed, jobs, kills, kinds=()):
         self.fleet, self.seed = fleet, seed
-        self.users = Users(fleet.agents, fleet.directory)
+        self.users = Users(fleet)
         chance = random.Random(seed)
         self.plans = [Plan.draw(number, chance, reserving=0.05) for number in range(jobs)]
+        self._arrays = {n: Array.draw(n, chance) for n in range(0, jobs, _JOBS_FOR_AN_ARRAY)}
+        self._bursts = {n: draw_burst(n, chance) for n in range(0, jobs, _JOBS_FOR_A_BURST)}
         self.done = Counter()
         self._schedule = [*kinds, *["kill"] * kills]
         chance.shuffle(self._schedule)
@@ -56,9 +63,22 @@ class Soak:
                 with self._noting_failure(plan.id):
                     await self.users.read_ending(plan)
 
-        kept = (plan for plan in self.plans if not plan.deleted)
+        submitted = [*self.plans, *self._arrays.values(), *chain(*self._bursts.values())]
+        kept = (plan for plan in submitted if not plan.deleted)
         await asyncio.gather(*(read_endings(kept) for _ in range(USERS)))
-        return self._findings + await audit.findings(self.plans, self.users.ran)
+        jobs = [job for plan in submitted for job in plan.whole]
+        self.done["elements"] = len(jobs) - len(submitted)
+        self.done["hand-overs"] = sum(job.moved for job in jobs)
+        if isinstance(self.fleet.store, Ray):
+            self.done["passed-on reservations"] = await self._count_passed_on(jobs)
+        return self._findings + await audit.findings(jobs, self.users.marks)
+
+    async def _count_passed_on(self, jobs):
+        """A group's name ends with the id of the job that it was made for."""
+        taken = await self.users.answer("GET", "/remora/v1/snapshot?sections=placement_groups")
+        made_for = {g["name"].rpartition("/")[2] for g in taken.json()["placement_groups"] or ()}
+        runs = self.users.marks.runs()
+        return sum(1 for job in jobs if job.cpus and runs[job.id] and job.id not in made_for)
 
     @contextlib.contextmanager
     def _noting_failure(self, subject):
@@ -82,35 +102,60 @@ class Soak:
             if chance.random() < 0.1:
                 await self.users.hang_up(plan, chance)
                 self.done["dropped requests"] += 1
-            with self._noting_failure(plan.id):
-                await self.users.submit(plan)
-                self._later.create_task(self._accompany(plan, chance))
+            await self._submit(plan)
+            if array := self._arrays.get(number):
+                await self._submit(array)
+                self.done["arrays"] += 1
+            if burst := self._bursts.get(number):
+                agent = chance.choice(self.fleet.new)
+                await asyncio.gather(*(self._submit(job, agent) for job in burst))
+                self.done["bursts"] += 1
             self.done["submits"] += 1
 
+    async def _submit(self, plan, agent=None):
+        with self._noting_failure(plan.id):
+            await self.users.submit(plan, agent)
+            for job in plan.whole:
+                job.acknowledged = True
+            chance = random.Random(f"{self.seed} {plan.id} submitted")
+            self._later.create_task(self._accompany(plan, chance))
+
     async def _accompany(self, plan, chance):
-        async def after(seconds, name, step):
+        async def after(seconds, name, step, job=plan):
             await asyncio.sleep(seconds)
-            with self._noting_failure(plan.id):
-                await step(plan)
+            with self._noting_failure(job.id):
+                await step(job)
                 self.done[name] += 1
 
-        steps = [
-            (0.2, "follows", self.users.follow_text),
-            (0.1, "follows", self.users.follow_bytes),
-            (0.9 if plan.endless else 0.1, "stops", self.users.stop),
-            (0.3 if plan.endless else 0.03, "tries at a shim", self._kill_shim),
-        ]
         chosen = [
-            (chance.choice([0, 0.005, 0.05, 1]), *step)
-            for odds, *step in steps
+            (chance.choice([0, 0.005, 0.05, 1]), *step, job)
+            for job in plan.whole
+            for odds, *step in self._steps_for(job)
             if chance.random() < odds
         ]
         await asyncio.gather(*(after(*step) for step in chosen))
         if chance.random() < 0.2 and plan.may_be_deleted:
             await after(0, "deletes", self.users.delete)
 
+    def _steps_for(self, plan):
+        """Return the odds, the name and the function of each thing that may be done to a job."""
+        if plan.endless:
+            # Those that are left would fill the slots for good.
+            stop, kill = 1 if self.fleet.slots else 0.9, 0.3
+        elif isinstance(plan, Array):
+            stop, kill = 0.2, 0
+        else:
+            # Rarely for an element, so that some arrays succeed.
+            stop, kill = (0.02, 0.02) if isinstance(plan, Element) else (0.1, 0.03)
+        return [
+            (0.2, "follows", self.users.follow_text),
+            (0.1, "follows", self.users.follow_bytes),
+            (stop, "stops", self.users.stop),
+            (kill, "tries at a shim", self._kill_shim),
+        ]
+
     async def _kill_shim(self, plan):
-        job = (await self.users.answer("GET", f"/remora/v1/jobs/{plan.id}")).json()
+        job = (await self.users.ask_about(plan, "GET", f"/remora/v1/jobs/{plan.id}")).json()
         record = self.fleet.by_name[job["node"]].state_dir / "trees" / f"{job['uid']}-1"
         with contextlib.suppress(FileNotFoundError, psutil.NoSuchProcess):
             shim = psutil.Process(json.loads(record.read_text().splitlines()[0])["pid"])
