@@ -1,10 +1,12 @@
 """Arrays through another agent, and elements that are handed over to one."""
 
+import json
+
 import pytest
 
 from remora.testing import eventually
 from support.arrays import counts, elements, numbers_in, submit_array, wait_for_counts
-from support.fleet import listed, published, start_fleet, states, try_submit
+from support.fleet import listed, published, start_fleet, states, stored, try_submit
 from support.jobs import in_journal, wait_until_gone
 from support.plugins import write_plugins
 from support.processes import until_exists
@@ -57,6 +59,19 @@ async def test_another_agent_answers_for_an_array_and_its_unmade_elements(pair, 
     assert (await a.job("a_2"))["status"] == "SUCCEEDED"
     await b.request("DELETE", "/api/jobs/a")
     assert await listed(a) == [("a_2", "SUCCEEDED")]
+
+
+async def test_an_element_takes_up_the_claim_that_a_crash_left_of_it(redis, start_agent, tmp_path):
+    agent = await redis.start_agent(start_agent)
+    await submit_array(agent, "0-1%1", until_exists(tmp_path / "gate"))
+    await wait_for_counts(agent, running=1)
+    claim = stored(redis, "id/")["id/a_0"]
+    claim["uid"] = f"{claim['uid'][:-1]}1"
+    redis.call("HSET", "remora:1:values", "id/a_1", json.dumps(claim))
+
+    (tmp_path / "gate").touch()
+
+    assert "2 succeeded" in (await agent.wait_until("a", "SUCCEEDED"))["message"]
 
 
 async def test_moved_elements_are_followed_through_outages_stopped_and_deleted(pair, tmp_path):

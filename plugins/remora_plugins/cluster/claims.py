@@ -109,6 +109,9 @@ class Claims:
         key = records.claim_key(job.id)
         for _ in range(_CLAIM_TRIES):
             if claim := await self._read_claim(job.id):
+                # An element has the same uid at each try, so a crash or a timeout may leave this.
+                if claim == Claim.of(job):
+                    return
                 if await self._resolve(job.id, claim, evicting=True) != LookupResult():
                     raise DuplicateId(job.id)
             elif await self._store.put(key, encode(Claim.of(job)), overwrite=False):
