@@ -14,6 +14,9 @@ from support.processes import processes_with
 
 # The bridge's pipes may have joined an agent's descriptors.
 _SPARE_DESCRIPTORS = 4
+_HANDED_OVER = """
+SELECT uid FROM jobs WHERE NOT live AND NOT json_extract(CAST(record AS TEXT), '$.deleted')
+"""
 
 
 class Audit:
@@ -74,13 +77,20 @@ class Audit:
             with contextlib.closing(sqlite3.connect(state / "journal.sqlite")) as journal:
                 holds = journal.execute("SELECT * FROM holds").fetchall()
                 kept = {uid for (uid,) in journal.execute("SELECT uid FROM jobs WHERE live")}
+                ids = dict(journal.execute("SELECT uid, id FROM jobs"))
+                # A follower makes an empty log, which the release leaves, as may a kill.
+                moved = {uid for (uid,) in journal.execute(_HANDED_OVER)}
             ours = processes_with("HOME", str(agent.directory))
             left.update(
                 processes=[p.cmdline() for p in ours if "REMORA_TREE" in p.info["environ"]],
                 holds=holds,
                 files=[*state.glob("trees/[!.]*")],
                 directories=[each for each in state.glob("work/*") if each.name not in kept],
-                logs=max(len(list(state.glob("logs/*"))) - len(kept), 0),
+                logs={
+                    ids.get(log.stem, log.name): log.read_bytes()[-200:]
+                    for log in state.glob("logs/*")
+                    if log.stem not in kept and (log.stem not in moved or log.stat().st_size)
+                },
                 # Or a section that could not be read would pass for an empty one.
                 unknown=snapshot["missing"],
                 packages=snapshot["packages"],
