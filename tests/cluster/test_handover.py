@@ -103,6 +103,7 @@ async def test_a_job_moves_with_its_holds_its_id_and_its_followers(scene, redis,
 
     await scene.assert_ran_once_on("b")
     assert scene.lines("released") == ["b"]
+    assert list(scene.a.state_dir.glob("logs/*")) == []
     for agent in (scene.a, scene.b, c):
         assert (await record(agent, "job"))["node"] == "b"
         assert await listed(agent) == [("job", "SUCCEEDED")]

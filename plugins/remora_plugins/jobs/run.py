@@ -182,6 +182,8 @@ class Run:
             except Unavailable as error:
                 self._explain(f"Waiting to hand the job to the node that has room for it: {error}")
                 await asyncio.sleep(_RETRY_SECONDS)
+        if self.job.owner != agent.id:
+            self._log.unlink(missing_ok=True)  # A follower has made it, to have a file to watch.
 
     async def _attempt_or_failure(self) -> Outcome | None:
         try:
