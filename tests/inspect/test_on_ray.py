@@ -335,3 +335,20 @@ async def test_what_is_missing_is_said_and_the_rest_is_shown(ray, agents, inspec
     )
     assert {"name": "Model.ping", "states": {"FINISHED": 1}} in found["tasks"]
     assert (found["processes"], found["cause"]) == ([], None)
+
+
+async def test_a_passed_on_reservation_is_named_for_the_job_that_has_it(
+    agents, submit, inspections
+):
+    lane = {"entrypoint_resources": {"lane": 1}}
+    first = await agents[0].submit("sleep 3600", **lane)
+    await agents[0].wait_until(first, "RUNNING")
+    second = await agents[0].submit("sleep 3600", submission_id="second-holder", **lane)
+    await agents[0].stop(first)
+    await agents[0].wait_until(second, "RUNNING")
+
+    id = await submit('ray.get(train.options(resources={"lane": 1}).remote())')
+
+    await inspections.saying(id, "entrypoint of the job 'second-holder'")
+    await agents[0].stop(second)
+    await agents[0].wait_until(id, "SUCCEEDED")

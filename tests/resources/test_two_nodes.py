@@ -11,7 +11,7 @@ import pytest
 from remora.testing import eventually
 from support.processes import processes_with, until_exists
 from support.ray import Ray, run_in
-from support.reservations import gpus_of, nothing_is_reserved, reserved, running, says
+from support.reservations import gpus_of, nothing_is_reserved, priority, reserved, running, says
 
 WORKER = [
     "--num-cpus=8",
@@ -125,7 +125,7 @@ async def test_retry_stays_on_the_node_that_the_job_moved_to(ray, head, worker, 
     )
     await head.wait_until(id, "RUNNING")
     # This one takes the whole worker as soon as the first attempt ends, and the head is free.
-    holders.append(await head.submit("sleep 600", entrypoint_num_cpus=8))
+    holders.append(await head.submit("sleep 600", entrypoint_num_cpus=8, **priority(1)))
     await says(head, holders[1], "busy")
     await head.stop(holders[0])
     (tmp_path / "gate").touch()

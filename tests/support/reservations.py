@@ -73,3 +73,18 @@ async def says(agent, id, text):
     except AssertionError:
         raise AssertionError(f"the message is still {last!r}") from None
     return last
+
+
+def noting(file, name, then="true"):
+    """Return an entrypoint that adds its name to a file when it starts."""
+    return f"echo {name} >> {file}; {then}"
+
+
+async def start_order(agent, file, ids):
+    for id in ids:
+        await agent.wait_until(id, "SUCCEEDED", timeout=120)
+    return file.read_text().split()
+
+
+def priority(number):
+    return {"metadata": {"remora/priority": str(number)}}

@@ -83,6 +83,10 @@ class Cluster(Protocol):
         """Call a route of that agent and no other. It gets `peer_timeout` and `wait` to answer."""
 
     @provisional
+    async def call(self, node: Node, name: str, body: object, reply: Any) -> Any:
+        """POST to `/remora/v1/peers/AGENT/NAME` of an agent that is known to have that route."""
+
+    @provisional
     def claim(self, job: Job) -> AbstractAsyncContextManager[None]:
         """Reserve the id that a caller chose for a new job, or raise `DuplicateId`.
 

@@ -1,4 +1,4 @@
-"""Giving a job to the agent whose node Ray has picked for it: the offer, and its answer."""
+"""Giving a job to the agent that is to run it: the offer, and its answer."""
 
 import asyncio
 from collections.abc import Sequence

@@ -83,6 +83,9 @@ class SharedCluster:
     ) -> Any:
         return await self._peers.call(node, "GET", path, query=query, reply=reply, wait=wait)
 
+    async def call(self, node: Node, name: str, body: object, reply: Any) -> Any:
+        return await self._peers.call(node, "POST", name, body=body, reply=reply)
+
     async def forward(self, request: web.Request, agent_id: str) -> web.StreamResponse:
         return await self._forwarder.forward(request, await self._membership.reach(agent_id))
 

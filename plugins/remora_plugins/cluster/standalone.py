@@ -37,4 +37,4 @@ class Standalone:
         raise Unavailable("This agent runs alone, so there is no other to ask.")
 
     # `hand_over` too: an offer from our time in a cluster may have been taken, so its job waits.
-    node = get = forward = forward_job = relay_log = stop = delete = hand_over = _refuse
+    node = get = call = forward = forward_job = relay_log = stop = delete = hand_over = _refuse

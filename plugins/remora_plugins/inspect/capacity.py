@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from remora.api import RayPlacementGroup
-from remora_plugins.inspect.ray_facts import RayFacts
+from remora_plugins.inspect.ray_facts import RayFacts, is_reservation
 from remora_plugins.inspect.wording import counted, listed
 
 Amounts = Mapping[str, float]
@@ -56,6 +56,7 @@ class Capacity:
             for id, node in ray.nodes.items()
         }
         self._available = {id: node.available for id, node in usage.items()}
+        self._unmatched = list(ray.reserving)
         self._holders: dict[str | None, list[Holder]] = defaultdict(list)
         for holder in (*self._actors(), *self._tasks(), *self._groups()):
             self._holders[holder.node_id].append(holder)
@@ -126,10 +127,21 @@ class Capacity:
                 yield Holder(noun, name, owner, *place, group.id in used, group.id)
 
     def _describe(self, group: RayPlacementGroup) -> tuple[str, str, str]:
-        # The name of a reservation for an entrypoint ends in the job's id.
-        if group.name.startswith("remora/"):
-            return "entrypoint of the job", group.name.rpartition("/")[2], ""
-        return "placement group", group.name or group.id[:8], self._owner(group.creator_job_id)
+        if not is_reservation(group):
+            return "placement group", group.name or group.id[:8], self._owner(group.creator_job_id)
+        # Its name has only the first job that used it, but those of a node and a size are alike.
+        bundle = group.bundles[0]
+        asked = {name: n for name, n in bundle.resources.items() if not name.startswith("node:")}
+        for job in self._unmatched:
+            wanted = job.resources.amounts if job.resources else {}
+            if (
+                job.ray_node_id == bundle.node_id
+                and covers(wanted, asked)
+                and covers(asked, wanted)
+            ):
+                self._unmatched.remove(job)
+                return "entrypoint of the job", job.id, ""
+        return "reservation", group.name, ""
 
     def _owner(self, job_id: str) -> str:
         if job_id in self._ray.living:

@@ -8,7 +8,7 @@ from remora.api.provisional import JobProcess, home_cluster
 from remora_plugins.inspect.best_effort import BestEffortReader
 from remora_plugins.inspect.job_processes import find_processes
 from remora_plugins.inspect.last_output import last_output
-from remora_plugins.inspect.ray_facts import RayFacts, read_job, read_surroundings
+from remora_plugins.inspect.ray_facts import RayFacts, read_job, read_reserving, read_surroundings
 from remora_plugins.inspect.settings import InspectSettings
 
 
@@ -56,6 +56,8 @@ async def gather_facts(
     async with asyncio.TaskGroup() as group:
         if cluster and facts.ray.living and not only_processes:
             group.create_task(read_surroundings(cluster, facts.ray, reader))
+            reserving = read_reserving(agent.require(Jobs), facts.ray)
+            group.create_task(reader.ask("which jobs have reservations", reserving))
         facts.processes = await find_processes(agent, cluster, facts.ray, root, reader)
     return facts
 

@@ -10,10 +10,14 @@ from msgspec.structs import replace
 from remora.api import (
     Job,
     JobDetails,
+    JobQuery,
+    Jobs,
+    JobStatus,
     RayActor,
     RayCluster,
     RayDriver,
     RayNode,
+    RayPlacementGroup,
     RemoraError,
     Unavailable,
 )
@@ -66,6 +70,8 @@ class RayFacts:
     other_tasks: list[Task] = field(default_factory=list)
     other_jobs: dict[str, str] = field(default_factory=dict)
     """The submission id of each Ray job that has one."""
+    reserving: list[Job] = field(default_factory=list)
+    """The running jobs whose entrypoints have reserved something."""
 
     @property
     def living(self) -> list[str]:
@@ -198,6 +204,16 @@ async def read_surroundings(cluster: RayCluster, ray: RayFacts, reader: BestEffo
         reader.ask("what holds the cluster's resources", _read_other_jobs(cluster, ray)),
         reader.ask("Ray's runtime environments", _read_installs(cluster, ray)),
     )
+
+
+async def read_reserving(jobs: Jobs, ray: RayFacts) -> None:
+    if _anything_waits(ray) and any(map(is_reservation, (each.group for each in ray.groups))):
+        page = await jobs.page(JobQuery(status=(JobStatus.RUNNING,), limit=1000))
+        ray.reserving = [job for job in page.jobs if job.resources and not job.private_cluster]
+
+
+def is_reservation(group: RayPlacementGroup) -> bool:
+    return group.name.startswith("remora/") and group.state == "CREATED"
 
 
 def _anything_waits(ray: RayFacts) -> bool:

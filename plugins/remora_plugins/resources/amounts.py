@@ -1,5 +1,6 @@
 """Amounts of resources, as Ray counts them, and as a message names them."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from remora.api import BadRequest, Resources
@@ -18,6 +19,10 @@ _MANAGED_BY_RAY = ("bundle", "object_store_memory")
 
 def units(amount: float) -> int:
     return round(amount * UNITS_IN_ONE)
+
+
+def in_units(amounts: Mapping[str, float]) -> Counter[str]:
+    return Counter({name: units(amount) for name, amount in amounts.items() if amount})
 
 
 def check_amounts(amounts: Mapping[str, float]) -> None:

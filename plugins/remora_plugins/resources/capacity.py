@@ -8,8 +8,10 @@ from typing import Annotated
 
 import msgspec
 
-from remora.api import Duration, Settings, Size
+from remora.api import Agent, Duration, Node, Resources, Settings, Size
 from remora.api.provisional import GPU_VARIABLE, listed_gpus
+from remora_plugins.resources.amounts import covers
+from remora_plugins.resources.selectors import matches
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e14)]
 
@@ -24,6 +26,8 @@ class ResourceSettings(Settings, frozen=True):
     custom: dict[str, Amount] = msgspec.field(default_factory=dict)
     labels: dict[str, str] = msgspec.field(default_factory=dict)
     sweep_interval: Duration = Duration(60)
+    max_passes: Annotated[int, msgspec.Meta(ge=0, le=1000)] = 3
+    """How many later jobs of its own priority a waiting job lets go ahead."""
 
     def __post_init__(self) -> None:
         for name, key in {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}.items():
@@ -40,6 +44,17 @@ class Capacity(msgspec.Struct, frozen=True):
     amounts: dict[str, float]
     gpu_ids: list[str]
     labels: dict[str, str]
+
+    def can_hold(self, wanted: Resources) -> bool:
+        return covers(self.amounts, wanted.amounts) and matches(wanted.labels, self.labels)
+
+
+def capacity_of(agent: Agent, peer: Node) -> Capacity | None:
+    """Return what another agent has reported. The first release reports nothing."""
+    try:
+        return msgspec.convert(peer.report.get(agent.plugin), Capacity)
+    except msgspec.ValidationError:
+        return None
 
 
 def declared_capacity(settings: ResourceSettings) -> Capacity:

@@ -1,58 +1,87 @@
-"""Ray's live nodes, and the agent that would run a job on each."""
+"""Ray's live nodes, the agent that would run a job on each, and what else uses them."""
+
+import time
+from collections import Counter, defaultdict
 
 import msgspec
 
-from remora.api import Agent, Cluster, Jobs, Node, RayNode
-from remora_plugins.resources.groups import require_home
-
-NO_AGENT = "it has no agent"
+from remora.api import Agent, Cluster, Node, RayNode, RayPlacementGroup
+from remora.api.provisional import require_home
+from remora_plugins.resources.amounts import in_units
+from remora_plugins.resources.exchange import takes_part
+from remora_plugins.resources.groups import GroupName, Groups, node_of
+from remora_plugins.resources.reasons import DRAINED, NO_AGENT
 
 
 class ClusterView(msgspec.Struct, frozen=True, kw_only=True):
+    """The mappings are by Ray's node id, and amounts are in `units`."""
+
+    began: float
     ray_version: str
     nodes: list[RayNode]
     own_node: str | None
-    agents: dict[str, str]
-    """The id of each node's agent, by Ray's node id."""
+    peers: dict[str, Node]
     obstacles: dict[str, str]
-    """Why a node cannot take a job, by Ray's node id."""
+    """Why a node cannot take a job."""
+    groups: dict[str, RayPlacementGroup]
+    available: dict[str, Counter[str]]
+    used_by_ray: dict[str, Counter[str]]
+    """What is taken, and not by any agent's reservation."""
+    demands: list[Counter[str]]
+    """What Ray's own tasks, actors and placement groups wait for."""
 
 
-async def read_cluster_view(agent: Agent) -> ClusterView:
-    home, cluster = require_home(agent), agent.find(Cluster)
-    identity, own = await home.identity(), await home.local_node()
+async def read_cluster_view(agent: Agent, groups: Groups) -> ClusterView:
+    began, home, cluster = time.monotonic(), require_home(agent), agent.find(Cluster)
+    identity = await home.identity()
     nodes = [node for node in await home.nodes() if node.alive]
-    peers = [peer for peer in await cluster.nodes() if peer.id != agent.id] if cluster else []
+    own = await home.local_node()
+    others = [peer for peer in await cluster.nodes() if peer.id != agent.id] if cluster else []
+    usage, live = await home.state.usage(), await groups.live.now()
 
-    peers.sort(key=lambda peer: peer.heartbeat_time)
-    candidates = [(p.ray_node_id, p.id, _obstacle(p, agent.plugin)) for p in peers]
-    if own:
-        drained = agent.require(Jobs).drain_state().draining
-        candidates.append((own.id, agent.id, "it is drained" if drained else None))
-    agents: dict[str, str] = {}
-    obstacles = {node.id: NO_AGENT for node in nodes}
     # Where a node has several agents, as after a reinstall, the latest working one wins.
-    for node_id, agent_id, obstacle in sorted(candidates, key=lambda found: found[2] is None):
-        if node_id and obstacle:
-            obstacles[node_id] = obstacle
-        elif node_id:
-            agents[node_id] = agent_id
-            obstacles.pop(node_id, None)
+    others.sort(key=lambda peer: (not _obstacle(agent, peer), peer.heartbeat_time))
+    peers = {p.ray_node_id: p for p in others if p.ray_node_id not in (None, own and own.id)}
+    obstacles = {
+        node.id: _obstacle(agent, peers[node.id]) if node.id in peers else NO_AGENT
+        for node in nodes
+        if not (own and node.id == own.id)
+    }
+
+    reserved: dict[str | None, Counter[str]] = defaultdict(Counter)
+    demands = [demand.resources for demand in usage.waiting]
+    for group in live.values():
+        name = GroupName.parse(group.name)
+        if name and node_of(group):
+            reserved[node_of(group)] += in_units(group.bundles[0].resources)
+        elif group.state != "CREATED" and not (name and name.pooled):
+            demands += [bundle.resources for bundle in group.bundles]
+    available = {node.node_id: in_units(node.available) for node in usage.nodes}
     return ClusterView(
+        began=began,
         ray_version=identity.version,
         nodes=nodes,
-        own_node=own.id if own else None,
-        agents=agents,
-        obstacles=obstacles,
+        own_node=own.id if own and own.alive else None,
+        peers={id: peer for id, peer in peers.items() if id},
+        obstacles={id: obstacle for id, obstacle in obstacles.items() if obstacle},
+        groups=live,
+        available=available,
+        used_by_ray={
+            node.id: in_units(node.resources) - available[node.id] - reserved[node.id]
+            for node in nodes
+            if node.id in available
+        },
+        demands=[in_units(demand) for demand in demands],
     )
 
 
-def _obstacle(peer: Node, own_plugin: str) -> str | None:
+def _obstacle(agent: Agent, peer: Node) -> str | None:
     if peer.state != "alive":
         return f"its agent is {peer.state}"
-    if peer.draining:
-        return "it is drained"
+    # An agent that takes part in the exchange tells of a drain itself, and sooner.
+    if peer.draining and not takes_part(agent, peer):
+        return DRAINED
     for plugin in peer.plugins:
-        if plugin.name in ("jobs", "bridge", own_plugin) and plugin.state != "running":
+        if plugin.name in ("jobs", "bridge", agent.plugin) and plugin.state != "running":
             return f"its agent's plugin {plugin.name!r} is {plugin.state}"
     return None

@@ -1,25 +1,32 @@
 """Reservations as Ray holds them: detached placement groups of one bundle, found by name."""
 
 import asyncio
+import contextlib
 import re
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from remora.api import Agent, Bridge, Job, RayCluster, RayClusters, RayPlacementGroup, Unavailable
-from remora.api.provisional import Placement
+from remora.api import Agent, Bridge, Job, RayPlacementGroup, Unavailable
+from remora.api.provisional import Placement, require_home
 from remora_plugins.resources.shared_read import SharedRead
 
 HOLD_KIND = "placement_group"
 
 _SCRIPT = Path(__file__).with_name("in_ray.py")
 _NAME = re.compile(r"remora/([^/]+)/([^/]+)/([0-9]{1,9})/([^/]+)")
+_POOLED = "@"
 _CHANGE_SECONDS = 30
 _PROBE_SECONDS = 90
 
 
 class GroupName(NamedTuple):
-    """Says enough for any agent to find out whether the group is still needed."""
+    """Says which agent asked for a group, and for which job. Other jobs may have it later.
+
+    The first release wrote the agent's id and the job's uid as they are, and removes such a group
+    once that job has ended. It leaves a group alone if it knows neither.
+    """
 
     creator: str
     uid: str
@@ -27,8 +34,16 @@ class GroupName(NamedTuple):
     job_id: str
 
     @classmethod
-    def of(cls, agent: Agent, job: Job) -> Self:
-        return cls(agent.id, job.uid, job.attempt, job.id)
+    def new(cls, agent: Agent, job: Job) -> Self:
+        return cls(f"{_POOLED}{agent.id}", secrets.token_hex(8), job.attempt, job.id)
+
+    @property
+    def pooled(self) -> bool:
+        return self.creator.startswith(_POOLED)
+
+    @property
+    def agent_id(self) -> str:
+        return self.creator.removeprefix(_POOLED)
 
     @classmethod
     def parse(cls, name: str) -> Self | None:
@@ -37,12 +52,6 @@ class GroupName(NamedTuple):
 
     def __str__(self) -> str:
         return "/".join(["remora", *map(str, self)])
-
-
-def require_home(agent: Agent) -> RayCluster:
-    home = agent.require(RayClusters).home
-    assert home
-    return home
 
 
 def node_of(group: RayPlacementGroup) -> str | None:
@@ -68,6 +77,13 @@ class Groups:
     async def remove(self, name: str, id: str | None = None) -> None:
         """With `id`, a later group of the same name is left alone."""
         await self._change("remove", name, id=id)
+
+    async def start_bridge(self) -> None:
+        """That takes most of a second, which the next job would wait for at a removal."""
+        with contextlib.suppress(Unavailable):
+            bridge = self._agent.require(Bridge)
+            if not bridge.running:
+                await bridge.call(_SCRIPT, "connect", timeout=_CHANGE_SECONDS)
 
     async def placement_here(self, name: str, bundle: dict[str, float]) -> Placement:
         if bundle.keys() <= {"CPU", "memory"}:
@@ -98,5 +114,7 @@ class Groups:
         return await asyncio.shield(change)
 
     async def _read_live(self) -> dict[str, RayPlacementGroup]:
+        """Ours are by name, and the others by id."""
         groups = await require_home(self._agent).placement_groups()
-        return {g.name: g for g in groups if g.state != "REMOVED" and GroupName.parse(g.name)}
+        live = (group for group in groups if group.state != "REMOVED")
+        return {group.name if GroupName.parse(group.name) else group.id: group for group in live}

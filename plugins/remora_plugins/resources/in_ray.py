@@ -30,6 +30,10 @@ def place(name: str, bundle: dict[str, float], selector: dict[str, str]) -> str 
     return _node_of(group)
 
 
+def connect() -> None:
+    """The bridge connects to Ray before it calls anything."""
+
+
 def remove(name: str, id: str | None = None) -> None:
     group = _find(name)
     if group and id in (None, group.id.hex()):

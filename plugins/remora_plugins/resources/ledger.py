@@ -1,24 +1,37 @@
-"""Admission without Ray: which job has which share of this node's declared capacity."""
+"""Admission without Ray: which job has which share of a node's declared capacity."""
 
-import asyncio
+import contextlib
 from collections import Counter
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import msgspec
 
-from remora.api import Agent, BadRequest, Hold, Job, JobFailure, Resources
-from remora.api.provisional import GPU_VARIABLE, Placement, listed_gpus
+from remora.api import (
+    Agent,
+    BadRequest,
+    Cluster,
+    Hold,
+    Job,
+    JobFailure,
+    Node,
+    Resources,
+    Unavailable,
+)
+from remora.api.provisional import GPU_VARIABLE, Placement, WaitCause, listed_gpus
+from remora_plugins.resources import reasons
 from remora_plugins.resources.amounts import (
     UNITS_IN_ONE,
     UNSCHEDULABLE,
-    covers,
     describe,
     describe_amounts,
-    units,
+    in_units,
 )
-from remora_plugins.resources.capacity import Capacity
-from remora_plugins.resources.selectors import matches
+from remora_plugins.resources.capacity import Capacity, capacity_of
+from remora_plugins.resources.exchange import Holdings
+from remora_plugins.resources.lines import Need, Shape
+from remora_plugins.resources.plan import Plan, Start
+from remora_plugins.resources.rooms import Room
+from remora_plugins.resources.scheduler import Scheduler, must_stay
 
 HOLD_KIND = "share"
 
@@ -31,128 +44,130 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
     gpus: dict[str, int]
 
 
-class _Waiter(NamedTuple):
-    rank: tuple[int, int]
-    needs: dict[str, int]
-    usable_gpus: list[str]
-    admitted: asyncio.Event
-
-
-class Ledger:
+class Ledger(Scheduler):
     def __init__(self, agent: Agent, capacity: Capacity) -> None:
-        self._agent = agent
+        super().__init__(agent)
         self._capacity = capacity
-        self._free = Counter({name: units(amount) for name, amount in capacity.amounts.items()})
-        self._free_gpus = Counter(dict.fromkeys(capacity.gpu_ids, UNITS_IN_ONE))
+        self._held = Counter[str]()
+        self._held_gpus = Counter[str]()
         self._shares: dict[str, Share] = {}
-        self._waiters: dict[str, _Waiter] = {}
-        self._admission_due = False
+        self._peers: list[tuple[Node, Capacity]] = []
         for hold in agent.holds.held(plugin=agent.plugin):
             if hold.kind == HOLD_KIND:
-                self._grant(hold.owner, msgspec.json.decode(hold.key, type=Share))
+                self._note_share(hold.owner, msgspec.json.decode(hold.key, type=Share))
 
-    async def check(self, wanted: Resources) -> None:
-        if problem := self._why_infeasible(wanted):
-            raise BadRequest(problem)
+    async def check(self, job: Job) -> None:
+        wanted = job.resources or Resources()
+        if self._capacity.can_hold(wanted):
+            return
+        if not self._may_move(job):
+            raise BadRequest(self._why_infeasible(wanted))
+        if not (self._survey.current and any(has.can_hold(wanted) for _, has in self._peers)):
+            with contextlib.suppress(Unavailable):  # The job then waits until we know.
+                if not any(has.can_hold(wanted) for _, has in await self._read_peers()):
+                    raise BadRequest(self._why_infeasible(wanted, " and no other agent has enough"))
 
-    async def reserve(
-        self, job: Job, wanted: Resources, explain: Callable[[str], None]
-    ) -> Placement:
+    async def reserve(self, job: Job, explain: Callable[[str], None]) -> Placement:
         owner = job.attempt_key
         if owner not in self._shares:
-            # The node may have been restarted with less than it had at submission.
-            if problem := self._why_infeasible(wanted):
-                raise JobFailure(problem, UNSCHEDULABLE)
-            if wanted.amounts:
-                explain(
-                    f"Waiting for {describe_amounts(wanted.amounts)}: this node has "
-                    f"{self._describe_total(wanted)}, and other jobs hold too much of that."
-                )
-            await self._acquire(job, wanted)
-        gpus, ours = self._shares[owner].gpus, self._capacity.gpu_ids
-        listed = _own_gpu_list(job) or []
-        by_index = not set(listed) <= set(ours)
+            chosen = await self._wait_for_turn(job, self._need_of(job))
+            if chosen != self._agent.id:
+                return Placement(agent_id=chosen)
+        share = self._shares[owner]
+        if share.amounts:
+            key = msgspec.json.encode(share).decode()
+            await self._agent.holds.take([Hold(self._agent.plugin, owner, HOLD_KIND, key)])
+        gpus, ours = share.gpus, self._capacity.gpu_ids
+        by_index = not set(_own_gpu_list(job) or []) <= set(ours)
         return Placement(
             agent_id=self._agent.id,
             env={GPU_VARIABLE: ",".join(gpus)} if gpus else {},
             gpu_slots=[ours.index(id) for id in gpus if by_index and id in ours],
         )
 
-    async def _acquire(self, job: Job, wanted: Resources) -> None:
-        owner = job.attempt_key
-        needs = {name: units(amount) for name, amount in wanted.amounts.items()}
-        rank = -job.policy.priority, job.start_time
-        waiter = _Waiter(rank, needs, self._usable_gpus(job, wanted), asyncio.Event())
-        self._waiters[owner] = waiter
-        self._admit_soon()
-        try:
-            await waiter.admitted.wait()
-            key = msgspec.json.encode(self._shares[owner]).decode()
-            await self._agent.holds.take([Hold(self._agent.plugin, owner, HOLD_KIND, key)])
-        except BaseException:
-            self._waiters.pop(owner, None)
-            self.release(owner)
-            raise
+    def _may_move(self, job: Job) -> bool:
+        return job.policy.placement == "any" and self._agent.store.shared and not must_stay(job)
 
-    def _usable_gpus(self, job: Job, wanted: Resources) -> list[str]:
-        """If the job's own list has ids that the node lacks, it means the node's first N GPUs."""
-        ours, listed = self._capacity.gpu_ids, _own_gpu_list(job)
-        if listed is None:
-            return ours
-        if len(listed) < wanted.amounts.get("GPU", 0):
+    def _need_of(self, job: Job) -> Need:
+        wanted, listed = job.resources or Resources(), _own_gpu_list(job)
+        if listed is not None and len(listed) < wanted.amounts.get("GPU", 0):
             problem = f"The job reserves more GPUs than the {len(listed)} in its {GPU_VARIABLE}."
             raise JobFailure(problem, UNSCHEDULABLE)
-        return listed if set(listed) <= set(ours) else ours[: len(listed)]
+        gpus = tuple(listed) if listed and "GPU" in wanted.amounts else None
+        if self._may_move(job):
+            return Need(Shape.of(wanted), gpus=gpus)
+        # The node may have been restarted with less than it had at submission.
+        if not self._capacity.can_hold(wanted):
+            raise JobFailure(self._why_infeasible(wanted), UNSCHEDULABLE)
+        return Need(Shape.of(wanted), only=self._agent.id, gpus=gpus)
 
-    def _admit_soon(self) -> None:
-        # Not at once, so that the jobs which a restart brings back are all ranked first.
-        if not self._admission_due:
-            self._admission_due = True
-            asyncio.get_running_loop().call_soon(self._admit)
+    def _needs_survey(self, need: Need) -> bool:
+        return need.only is None
 
-    def _admit(self) -> None:
-        """As in Ray, a job that fits goes ahead of an earlier one that does not."""
-        self._admission_due = False
-        for owner, waiter in sorted(self._waiters.items(), key=lambda item: item[1].rank):
-            if share := self._find_share(waiter.needs, waiter.usable_gpus):
-                self._grant(owner, share)
-                del self._waiters[owner]
-                waiter.admitted.set()
+    async def _read_cluster(self, whole: bool) -> Sequence[Node]:
+        self._peers = await self._read_peers() if whole else []
+        return [node for node, _ in self._peers]
 
-    def _find_share(self, needs: dict[str, int], usable_gpus: list[str]) -> Share | None:
-        if any(self._free[name] < amount for name, amount in needs.items()):
-            return None
-        each = min(needs.get("GPU", 0), UNITS_IN_ONE)
-        count = needs["GPU"] // each if each else 0
-        # The fullest first, so that fractions share a device and leave whole ones free.
-        roomy = [id for id in usable_gpus if self._free_gpus[id] >= each]
-        chosen = sorted(roomy, key=self._free_gpus.__getitem__)[:count]
-        if len(chosen) < count:
-            return None
-        return Share(amounts=needs, gpus=dict.fromkeys(chosen, each))
+    async def _read_peers(self) -> list[tuple[Node, Capacity]]:
+        cluster = self._agent.find(Cluster)
+        others = [n for n in await cluster.nodes() if n.id != self._agent.id] if cluster else []
+        return [(node, has) for node in others if (has := capacity_of(self._agent, node))]
 
-    def _grant(self, owner: str, share: Share) -> None:
+    def _rooms(self) -> list[Room]:
+        own = self._agent.id, self._agent.node_name, self._capacity
+        rooms = []
+        for id, name, capacity in (own, *((n.id, n.name, has) for n, has in self._peers)):
+            total, labels = in_units(capacity.amounts), capacity.labels
+            room = Room(id=id, name=name, agent=id, total=total, labels=labels, free=total.copy())
+            if not self._complete(room):
+                room.obstacle = reasons.SILENT
+            rooms.append(room)
+        return rooms
+
+    def _holdings(self) -> Holdings:
+        free_gpus = {id: UNITS_IN_ONE - self._held_gpus[id] for id in self._capacity.gpu_ids}
+        return Holdings(held=dict(self._held), free_gpus=free_gpus)
+
+    def _grant(self, start: Start) -> bool:
+        if start.room.agent == self._agent.id:
+            amounts = dict(start.line.need.shape.amounts)
+            self._note_share(start.waiter.key, Share(amounts=amounts, gpus=start.fit.gpus))
+        return True
+
+    def _note_share(self, owner: str, share: Share) -> None:
         self._shares[owner] = share
-        self._free.subtract(share.amounts)
-        self._free_gpus.subtract(share.gpus)
+        self._held.update(share.amounts)
+        self._held_gpus.update(share.gpus)
 
-    def release(self, owner: str) -> None:
-        if share := self._shares.pop(owner, None):
-            self._free.update(share.amounts)
-            self._free_gpus.update(share.gpus)
-            self._admit_soon()
+    def _give_back(self, attempt_key: str) -> None:
+        if share := self._shares.pop(attempt_key, None):
+            self._held.subtract(share.amounts)
+            self._held_gpus.subtract(share.gpus)
+            self._wake()
 
-    def _why_infeasible(self, wanted: Resources) -> str | None:
-        if not covers(self._capacity.amounts, wanted.amounts):
-            has = self._describe_total(wanted)
-        elif not matches(wanted.labels, self._capacity.labels):
+    def _follow_up(self, plan: Plan, rooms: Sequence[Room], unmet: Sequence[Start]) -> None:
+        """A share needs no preparing."""
+
+    def _explain(
+        self, need: Need, cause: WaitCause | None, rooms: Sequence[Room]
+    ) -> tuple[WaitCause, str]:
+        if cause != "resources" or not need.only:
+            return super()._explain(need, cause, rooms)
+        wanted = need.shape.resources
+        return cause, (
+            f"Waiting for {describe_amounts(wanted.amounts)}: this node has "
+            f"{self._describe_total(wanted)}, and other jobs hold too much of that."
+        )
+
+    def _why_infeasible(self, wanted: Resources, elsewhere: str = "") -> str:
+        if self._capacity.can_hold(Resources(amounts=wanted.amounts)):
             labels = ", ".join(f"{key}={value}" for key, value in self._capacity.labels.items())
             has = labels or "no labels"
         else:
-            return None
+            has = self._describe_total(wanted)
         return (
-            f"The job needs {describe(wanted)} and can never start, because this node has {has}; "
-            "ask for less, or declare more in the agent's [resources]."
+            f"The job needs {describe(wanted)} and can never start, because this node has "
+            f"{has}{elsewhere}; ask for less, or declare more in the agent's [resources]."
         )
 
     def _describe_total(self, wanted: Resources) -> str:

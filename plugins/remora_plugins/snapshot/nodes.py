@@ -49,6 +49,7 @@ async def _this_node(agent: Agent, parts: PartialBuilder) -> Node:
 
 def _view(node: Node) -> SnapshotNode:
     reports = dict(node.report)
+    reports.pop("resources", None)  # That is for other agents' schedulers, and is not Ray's figure.
     try:
         machine = msgspec.convert(reports.pop("machine", None), Machine)
     except msgspec.ValidationError:

@@ -1,0 +1,45 @@
+"""What Ray's own tasks, actors and placement groups use and wait for, from one view to the next."""
+
+from collections import Counter
+
+from remora_plugins.resources.amounts import in_units
+from remora_plugins.resources.cluster_view import ClusterView
+
+_LONGEST_GAP_SECONDS = 3.0
+_TIME_TO_USE_ROOM_SECONDS = 3.0
+_OVERLOOKED_SECONDS = 60.0
+
+_Demand = tuple[str, frozenset[tuple[str, int]]]
+
+
+class RaysWork:
+    """Waiting work goes ahead of all jobs, on each node where only reservations are in its way."""
+
+    def __init__(self) -> None:
+        self._last: ClusterView | None = None
+        self._has_room_since: dict[_Demand, float] = {}
+        self._overlooked_until: dict[_Demand, float] = {}
+        self.used: dict[str, Counter[str]] = {}
+        self.waiting: dict[str, list[Counter[str]]] = {}
+
+    def update(self, view: ClusterView) -> None:
+        now, last = view.began, self._last
+        earlier = last.used_by_ray if last and now - last.began < _LONGEST_GAP_SECONDS else {}
+        # Ray's figures trail a removed group, which then looks like use by a task for a moment.
+        self.used = {id: used & earlier.get(id, used) for id, used in view.used_by_ray.items()}
+        self._last = view
+
+        self._overlooked_until = {key: t for key, t in self._overlooked_until.items() if t > now}
+        had_room_since, self._has_room_since = self._has_room_since, {}
+        self.waiting = {node.id: [] for node in view.nodes}
+        for node in view.nodes:
+            possible = in_units(node.resources) - self.used.get(node.id, Counter())
+            for amounts in {frozenset(demand.items()) for demand in view.demands if demand}:
+                key, demand = (node.id, amounts), Counter(dict(amounts))
+                if demand <= view.available.get(node.id, Counter()):
+                    self._has_room_since[key] = had_room_since.get(key, now)
+                # Work that leaves room unused waits for something else, such as another node.
+                if now - self._has_room_since.get(key, now) > _TIME_TO_USE_ROOM_SECONDS:
+                    self._overlooked_until[key] = now + _OVERLOOKED_SECONDS
+                if demand <= possible and key not in self._overlooked_until:
+                    self.waiting[node.id].append(demand)

@@ -1,0 +1,68 @@
+"""Reading the cluster once a second, for only as long as jobs wait that could go to any node."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+
+from remora.api import Agent, Node, RemoraError
+from remora_plugins.resources.exchange import Exchange
+
+_INTERVAL_SECONDS = 1.0
+
+
+class Survey:
+    """`read(True)` returns the other agents.
+
+    While only other agents' jobs wait, `read(False)` is called instead, which must cost the store
+    next to nothing: one job would otherwise have every agent of a large cluster poll it.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        exchange: Exchange,
+        read: Callable[[bool], Awaitable[Sequence[Node]]],
+        wake: Callable[[], None],
+    ) -> None:
+        self._agent = agent
+        self._exchange = exchange
+        self._read = read
+        self._wake = wake
+        self._task: asyncio.Task[None] | None = None
+        self._overdue = asyncio.Event()
+        self.own_jobs = 0
+        """How many of this agent's jobs depend on it."""
+        self.current = False
+        """Whether the whole cluster has lately been read, or tried."""
+        self.outage: str | None = None
+
+    def run_if_needed(self, *, others_wait: bool) -> None:
+        if self._task is None and (self.own_jobs or others_wait):
+            self._task = self._agent.spawn(self._run())
+        if self.own_jobs and not self.current:
+            self._overdue.set()
+
+    async def _run(self) -> None:
+        try:
+            while self.own_jobs or self.current or self._exchange.lines():
+                await self._take(whole=self.own_jobs > 0)
+                self._overdue.clear()
+                self._wake()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_INTERVAL_SECONDS):
+                        await self._overdue.wait()
+        finally:
+            self._task, self.current = None, False
+
+    async def _take(self, *, whole: bool) -> None:
+        if not whole:
+            self.current = False
+            await self._exchange.ask([])
+        try:
+            peers = await self._read(whole)
+        except RemoraError as error:
+            self.outage = str(error)
+        else:
+            self.outage = None
+            await self._exchange.ask(peers)
+        self.current = whole
