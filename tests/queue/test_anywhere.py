@@ -43,7 +43,7 @@ async def test_jobs_fill_the_free_slots_and_the_next_goes_where_one_is_freed(sta
     assert await nodes_of(first, ids[:4]) == {"first": 2, "second": 2}
 
     for ending, next_up in zip(ids[:4], ids[4:], strict=True):
-        await wait_for_message(first, next_up, "no node that offers that has a slot")
+        await wait_for_message(first, next_up, "no node that could run the job has a free slot")
         await first.stop(ending)
         await first.wait_until(next_up, "RUNNING")
         assert await nodes_of(first, [next_up]) == await nodes_of(first, [ending])

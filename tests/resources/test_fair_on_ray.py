@@ -129,7 +129,7 @@ async def test_anywhere_fills_the_slots_and_a_waiting_job_holds_nothing(ray, sta
     assert Counter(nodes.values()) == {"head": 2, "worker": 2}
 
     waiter = await head.submit("true", **ONLY_HEAD)
-    await says(head, waiter, "has a slot")
+    await says(head, waiter, "has a free slot")
     assert "home" not in (await reserved(ray))["used"]
     later = await head.submit("sleep 600")
     await head.stop(next(id for id in ids if nodes[id] == "head"))

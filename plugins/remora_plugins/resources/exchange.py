@@ -39,6 +39,8 @@ class NodeQueue(msgspec.Struct, frozen=True, kw_only=True):
     running: int
     holdings: Holdings
     lines: list[Line] = []
+    taken_by_ray: dict[str, int] = {}
+    """What Ray's own work has or waits for on the listener's node, which need not read that."""
 
 
 @dataclass
@@ -67,6 +69,8 @@ class Exchange:
         self._own: NodeQueue | None = None
         self._peers: dict[str, _Peer] = {}
         self._asked: set[str] = set()
+        self.taken_by_ray: dict[str, dict[str, int]] = {}
+        """By agent."""
 
     def heard(self, agent_id: str | None) -> NodeQueue | None:
         """Return what an agent has last told, unless that is too long ago."""
@@ -76,8 +80,11 @@ class Exchange:
         valid_for = _REFRESHES_TO_MISS * max(peer.heard.refresh_seconds, self._refresh_seconds)
         return peer.heard if time.monotonic() - peer.heard_at < valid_for else None
 
+    def all_heard(self) -> list[NodeQueue]:
+        return [heard for id in self._peers if (heard := self.heard(id))]
+
     def lines(self) -> list[Line]:
-        return [line for id in self._peers if (heard := self.heard(id)) for line in heard.lines]
+        return [line for heard in self.all_heard() for line in heard.lines]
 
     def changed(self) -> None:
         """What we would tell may be different now."""
@@ -124,8 +131,12 @@ class Exchange:
 
     def _current(self, agent_id: str) -> NodeQueue:
         self._own = self._own or self._describe_own()
-        asking = agent_id in self._asked
-        return replace(self._own, asking=asking, refresh_seconds=self._refresh_seconds)
+        return replace(
+            self._own,
+            asking=agent_id in self._asked,
+            refresh_seconds=self._refresh_seconds,
+            taken_by_ray=self.taken_by_ray.get(agent_id, {}),
+        )
 
     def _tell(self, agent_id: str, peer: _Peer) -> NodeQueue:
         peer.told = self._current(agent_id)

@@ -44,12 +44,13 @@ class Orders:
         self._refuse = refuse
         self._requests: dict[Need, tuple[Request, float]] = {}
         """What each line wants, and since when."""
-        self._paused_until = 0.0
+        self._paused_until: dict[Need, float] = {}
         self._polling: asyncio.Task[None] | None = None
         self.problem: str | None = None
 
     def follow(self, orders: Mapping[Need, Order]) -> None:
         now, earlier, self._requests = time.monotonic(), self._requests, {}
+        self._paused_until = {need: t for need, t in self._paused_until.items() if t > now}
         by_need: dict[Need | None, list[Group]] = defaultdict(list)
         for group in self._pool.unused.values():
             by_need[group.need].append(group)
@@ -66,12 +67,12 @@ class Orders:
         if not orders:
             self.problem = None
 
-    def pause(self) -> None:
-        self._paused_until = time.monotonic() + _PAUSE_SECONDS
+    def pause(self, need: Need) -> None:
+        self._paused_until[need] = time.monotonic() + _PAUSE_SECONDS
 
     def _fill(self, need: Need, order: Order, groups: list[Group], now: float) -> None:
-        if now < self._paused_until:
-            self._wake_in(self._paused_until - now)
+        if need in self._paused_until:
+            self._wake_in(self._paused_until[need] - now)
             return
         for job in order.jobs[len(groups) :]:
             groups.append(Group(str(GroupName.new(self._agent, job)), need.shape, need))
@@ -98,7 +99,7 @@ class Orders:
                 self.problem = None
             except Unavailable as error:
                 self.problem, group.request = str(error), None
-                self.pause()
+                self.pause(need)
             except RemoraError as error:
                 self._refuse(need, error)
             finally:

@@ -167,13 +167,16 @@ class RayReservations(Scheduler):
 
     async def _read_cluster(self, whole: bool) -> Sequence[Node]:
         if not whole:
-            self._view = None
+            self._view, self.exchange.taken_by_ray = None, {}
             own = await require_home(self._agent).local_node()
             self._nodes, self.pool.own_node = ([own], own.id) if own and own.alive else ([], None)
             return []
         view = self._view = await read_cluster_view(self._agent, self._groups)
         self._nodes, self.pool.own_node = view.nodes, view.own_node
         self._rays_work.update(view)
+        self.exchange.taken_by_ray = {
+            p.id: self._rays_work.taken(id) for id, p in view.peers.items()
+        }
         self.pool.observe(view.groups, view.began)
         return list(view.peers.values())
 
@@ -206,6 +209,8 @@ class RayReservations(Scheduler):
             room.free.subtract(self._rays_work.used.get(node.id, {}))
             for demand in self._rays_work.waiting[node.id]:
                 room.set_aside(Claim(demand))
+        elif told := [heard for heard in self.exchange.all_heard() if heard.asking]:
+            room.set_aside(Claim(max(told, key=lambda heard: heard.time_ns).taken_by_ray))
         if not self._complete(room) and view:
             room.free = view.available.get(node.id, total).copy()
             if peer and takes_part(self._agent, peer):
@@ -280,10 +285,9 @@ class RayReservations(Scheduler):
 
         entries = [self._entries[waiter.key] for waiter in self._lines.front(need, most)]
         steady = time.monotonic() - STEADY_SECONDS
-        young = [entry for entry in entries[urgent:] if entry.joined > steady]
-        if young:
-            self._wake_in(young[0].joined - steady)
-        jobs = [entry.job for entry in entries if entry not in young]
+        jobs = [e.job for n, e in enumerate(entries) if n < urgent or e.joined <= steady]
+        if len(jobs) < len(entries):
+            self._wake_in(STEADY_SECONDS)
         if not jobs:
             return None
         closed = {room.id for room in rooms if room.can_hold(need.shape) and room not in allowed}
@@ -321,7 +325,7 @@ class RayReservations(Scheduler):
                 self._wake_in(left)
                 continue
             if group.need and group.request and group.node in group.request.excluded:
-                self._orders.pause()  # An old Ray cannot be kept from putting the next there too.
+                self._orders.pause(group.need)  # An old Ray would put the next one there too.
             self.pool.drop(group)
 
     def _refuse(self, need: Need, error: RemoraError) -> None:

@@ -22,6 +22,9 @@ class RaysWork:
         self.used: dict[str, Counter[str]] = {}
         self.waiting: dict[str, list[Counter[str]]] = {}
 
+    def taken(self, node_id: str) -> dict[str, int]:
+        return dict(sum(self.waiting.get(node_id, ()), self.used.get(node_id, Counter())))
+
     def update(self, view: ClusterView) -> None:
         now, last = view.began, self._last
         earlier = last.used_by_ray if last and now - last.began < _LONGEST_GAP_SECONDS else {}

@@ -13,7 +13,7 @@ SILENT = "its agent does not answer"
 
 
 def waiting_for(need: Need) -> str:
-    return f"Waiting for {describe(need.shape.resources) or 'room on a node'}"
+    return f"Waiting for {describe(need.shape.resources) or 'a place to run'}"
 
 
 def explain(need: Need, cause: WaitCause, rooms: Sequence[Room]) -> str:
@@ -23,8 +23,10 @@ def explain(need: Need, cause: WaitCause, rooms: Sequence[Room]) -> str:
         large = [room for room in rooms if room.can_hold(need.shape)]
         room = min(large, key=lambda room: room.agent != need.only)
         why = f"the node {room.name} offers that, but {room.obstacle_to(need)}"
+    elif cause == "slot" and need.only:
+        why = "this node has no free slot"
     elif cause == "slot":
-        why = "this node has no free slot" if need.only else "no node that offers that has a slot"
+        why = "no node that could run the job has a free slot"
     elif cause == "turn":
         why = "what is free is set aside for work that is ahead in the queue"
     else:

@@ -45,7 +45,14 @@ class Scheduler(abc.ABC):
         self._hindrances: dict[Need, Hindrance] = {}
         self._has_room_since: dict[str, float] = {}
         self.exchange = Exchange(agent, self._describe, self._wake)
-        self._survey = Survey(agent, self.exchange, self._read_cluster, self._wake)
+        self._in_need_of_survey = 0
+        self._survey = Survey(
+            agent,
+            self.exchange,
+            self._read_cluster,
+            lambda: bool(self._in_need_of_survey or self._transfers.leaving),
+            self._wake,
+        )
         self._transfers = Transfers(agent.id, self.exchange, self._wake)
 
     @abc.abstractmethod
@@ -142,7 +149,7 @@ class Scheduler(abc.ABC):
         rank, turn = self._slots.rank(job), asyncio.get_running_loop().create_future()
         self._entries[job.attempt_key] = Entry(job, need, rank, time.monotonic(), turn)
         self._lines.add(need, Waiter(rank, job.attempt_key, self._max_passes))
-        self._survey.own_jobs += self._needs_survey(need)
+        self._in_need_of_survey += self._needs_survey(need)
         self._transfers.note_arrival(job)
         self._wake()
         return turn
@@ -150,7 +157,7 @@ class Scheduler(abc.ABC):
     def _remove(self, attempt_key: str) -> None:
         if entry := self._entries.pop(attempt_key, None):
             self._lines.remove(entry.need, entry.rank)
-            self._survey.own_jobs -= self._needs_survey(entry.need)
+            self._in_need_of_survey -= self._needs_survey(entry.need)
             if entry.need not in self._lines:
                 self._hindrances.pop(entry.need, None)
             self._wake()

@@ -11,7 +11,7 @@ _INTERVAL_SECONDS = 1.0
 
 
 class Survey:
-    """`read(True)` returns the other agents.
+    """While it is `needed` by this agent's jobs, it calls `read(True)`, which returns the peers.
 
     While only other agents' jobs wait, `read(False)` is called instead, which must cost the store
     next to nothing: one job would otherwise have every agent of a large cluster poll it.
@@ -22,35 +22,39 @@ class Survey:
         agent: Agent,
         exchange: Exchange,
         read: Callable[[bool], Awaitable[Sequence[Node]]],
+        needed: Callable[[], bool],
         wake: Callable[[], None],
     ) -> None:
         self._agent = agent
         self._exchange = exchange
         self._read = read
+        self._needed = needed
         self._wake = wake
         self._task: asyncio.Task[None] | None = None
         self._overdue = asyncio.Event()
-        self.own_jobs = 0
-        """How many of this agent's jobs depend on it."""
         self.current = False
         """Whether the whole cluster has lately been read, or tried."""
         self.outage: str | None = None
 
     def run_if_needed(self, *, others_wait: bool) -> None:
-        if self._task is None and (self.own_jobs or others_wait):
+        if self._task is None and (self._needed() or others_wait):
             self._task = self._agent.spawn(self._run())
-        if self.own_jobs and not self.current:
+        if self._needed() and not self.current:
             self._overdue.set()
 
     async def _run(self) -> None:
         try:
-            while self.own_jobs or self.current or self._exchange.lines():
-                await self._take(whole=self.own_jobs > 0)
+            while self._needed() or self.current or self._exchange.lines():
+                await self._take(whole=self._needed())
                 self._overdue.clear()
                 self._wake()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_INTERVAL_SECONDS):
                         await self._overdue.wait()
+        except Exception:
+            # Nothing else might happen that would start it again.
+            asyncio.get_running_loop().call_later(_INTERVAL_SECONDS, self._wake)
+            raise
         finally:
             self._task, self.current = None, False
 
