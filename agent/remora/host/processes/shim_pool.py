@@ -33,6 +33,7 @@ class ShimPool:
         """By the path of their tree's record, oldest first."""
         self._launches: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
+        self._launched = False
         self._trimming: asyncio.Task[None] | None = None
 
     async def wait_for_earlier_launches(self) -> None:
@@ -104,25 +105,22 @@ class ShimPool:
             return b""
 
     def _keep(self, record: str, shim: socket.socket) -> None:
-        self._busy[record] = shim
+        self._busy[record], self._launched = shim, True
         if len(self._busy) + len(self._spares) > _MOST_KEPT:
             self._let_go([next(iter(self._busy))])
         if self._trimming is None or self._trimming.done():
             self._trimming = asyncio.create_task(self._trim())
 
     async def _trim(self) -> None:
-        """Let the shims of long trees go, and leave one spare."""
-        while True:
-            earlier = list(self._busy)
+        """Let the shims of long trees go, and keep just one spare once launches have ceased."""
+        while self._launched:
+            earlier, self._launched = list(self._busy), False
             await asyncio.sleep(_TRIM_SECONDS)
             self._let_go(earlier)
             if not self._spares:
                 with contextlib.suppress(OSError):  # The next launch will tell of it.
-                    spare = await self._spawner.fork()
-                    self._spares.append(spare)
-            self._keep_spares(1)
-            if not self._busy:
-                return
+                    self._spares.append(await self._spawner.fork())
+        self._keep_spares(1)
 
     def _let_go(self, records: list[str]) -> None:
         """These shims will exit with their trees."""
