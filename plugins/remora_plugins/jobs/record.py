@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from remora.api import Hold, Job, Unavailable
+from remora.api import Agent, Hold, Job, Unavailable
 from remora_plugins.jobs.repository import Repository
 
 Edit = Callable[[Job], Job]
 
 _RETRY_SECONDS = 0.5
+_DEFER_SECONDS = 0.005
 
 
 class LiveRecord:
@@ -18,6 +19,12 @@ class LiveRecord:
         self._owner = job.owner
         self.job = job
         self.problem: str | None = None
+        self._deferred: Edit | None = None
+
+    @property
+    def latest(self) -> Job:
+        """`job` is what the journal has. This also has the deferred edit."""
+        return self._deferred(self.job) if self._deferred else self.job
 
     @property
     def closed(self) -> bool:
@@ -28,11 +35,28 @@ class LiveRecord:
 
         async def apply() -> None:
             async with self._lock:
-                if not self.closed and (edited := edit(self.job)) != self.job:
-                    self.job = await self._repository.transition(self.job, edited, moved=moved)
+                deferred, latest = self._deferred, self.latest
+                if not self.closed and (edited := edit(latest)) != self.job:
+                    # A status that is passed within this write still gets its event.
+                    via = latest if deferred and latest.status is not edited.status else None
+                    self.job = await self._repository.transition(
+                        self.job, edited, via=via, moved=moved
+                    )
+                if deferred:
+                    self._deferred = None
 
         # What is on disk and what is in memory must agree, even if the caller is cancelled.
         await asyncio.shield(apply())
+
+    def defer(self, agent: Agent, edit: Edit) -> None:
+        """Record a new status with the next change, or in a moment if none comes."""
+
+        def write_if_still_due() -> None:
+            if self._deferred is edit:
+                agent.spawn(self.change_with_retry(lambda job: job))
+
+        self._deferred = edit
+        asyncio.get_running_loop().call_later(_DEFER_SECONDS, write_if_still_due)
 
     async def change_with_retry(self, edit: Edit, moved: Sequence[Hold] = ()) -> None:
         """Record something that has happened already, retrying while the journal is unavailable."""

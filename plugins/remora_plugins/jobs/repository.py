@@ -117,23 +117,28 @@ class Repository:
         old: Job | None,
         new: Job,
         *,
+        via: Job | None = None,
         take: Sequence[Hold] = (),
         moved: Sequence[Hold] = (),
         along_with: Sequence[Statement] = (),
     ) -> Job:
         """Record `new`, release what the job no longer needs, and announce it.
 
+        `via` is a state between the two, which is announced but not recorded.
         The caller must be the only one who is changing this job, and must not be cancelled.
         """
         if old and (not self._is_live(old) or new.status not in _NEXT[old.status]):
             raise ValueError(f"job {old.uid} cannot go from {old.status} to {new.status}")
-        new = encodable(replace(new, revision=new.revision + 1))
-        event = _event(old, new)
+        passed = [replace(via, revision=via.revision + 1)] if via else []
+        new = encodable(replace(new, revision=new.revision + len(passed) + 1))
+        event = _event(via or old, new)
         live = self._is_live(new)
         for_collector = (
             self.directories.note(new, live=live) if new.status.final or not live else []
         )
-        statements = [*self._statements(old, new, event), *for_collector, *along_with]
+        statements = [s for job in passed for s in self._next_in_sequence(_event(old, job))]
+        statements += [*self._next_in_sequence(event), *self._statements(old, new)]
+        statements += [*for_collector, *along_with]
         try:
             if owners := self._owners_to_release(old, new):
                 await self._agent.holds.release(owners, *statements, moved=moved)
@@ -142,13 +147,14 @@ class Repository:
         except sqlite3.IntegrityError:
             raise DuplicateId(new.id) from None
 
-        self.sequence += 1  # As the transaction has done. Nothing else moves it.
+        self.sequence += len(passed) + 1  # As the transaction has done. Nothing else moves it.
         self._changed.set()
         self._changed = asyncio.Event()
         if for_collector:
             self.directories.noted.set()
         if watcher := self._watchers.get(new.uid):
-            watcher(new)
+            for job in (*passed, new):
+                watcher(job)
         if event:
             await self.on_event.send()
         return new
@@ -168,7 +174,14 @@ class Repository:
         refused = old.handing_to and not new.handing_to
         return [old.attempt_key] if refused or new.attempt != old.attempt else []
 
-    def _statements(self, old: Job | None, new: Job, event: JobEvent | None) -> Iterator[Statement]:
+    def _next_in_sequence(self, event: JobEvent | None) -> Iterator[Statement]:
+        yield "UPDATE job_state SET sequence = sequence + 1", ()
+        if event:
+            yield f"INSERT INTO job_events VALUES ({_SEQUENCE}, ?)", [msgspec.json.encode(event)]
+            if next(self._events_written) % _EVENTS_BETWEEN_TRIMS == 0:
+                yield _TRIM_EVENTS, ()
+
+    def _statements(self, old: Job | None, new: Job) -> Iterator[Statement]:
         live = self._is_live(new)
         expendable_since = new.end_time if live and not new.managed_by else None
         delete_at = None if live else now_ms() + _DEPARTED_KEPT_MS
@@ -176,7 +189,6 @@ class Repository:
             delete_at = expendable_since + int(new.policy.delete_after_seconds * 1000)
         log_bytes = self._log_bytes_on_disk(new) if expendable_since else 0
 
-        yield "UPDATE job_state SET sequence = sequence + 1", ()
         indexed = (live, new.status.value, new.start_time, expendable_since, delete_at, log_bytes)
         yield _UPSERT, (new.uid, new.id, *indexed, msgspec.json.encode(new))
         if old is None:
@@ -187,10 +199,6 @@ class Repository:
             for pair in (old.metadata or {}).items():
                 sql = "DELETE FROM job_metadata WHERE (key, value, start_time, uid) = (?, ?, ?, ?)"
                 yield sql, (*pair, old.start_time, old.uid)
-        if event:
-            yield f"INSERT INTO job_events VALUES ({_SEQUENCE}, ?)", [msgspec.json.encode(event)]
-            if next(self._events_written) % _EVENTS_BETWEEN_TRIMS == 0:
-                yield _TRIM_EVENTS, ()
 
     def _log_bytes_on_disk(self, job: Job) -> int:
         try:

@@ -217,12 +217,13 @@ class Run:
             self._tree, self._launching = await self._agent.trees.start(ready), False
         if self._stopping:
             self._tree.stop()
-        if self.job.status is JobStatus.PENDING:
+        if self._record.latest.status is JobStatus.PENDING:
             await self._record_start(self._tree, self._directory or self._directories.of(self.job))
         ended = await self._tree.wait()
         no_files = (
             bool(ended.code)
-            and self.job.directory == str(own_directory := self._directories.of(self.job))
+            and self._record.latest.directory
+            == str(own_directory := self._directories.of(self.job))
             and not has_working_dir(self.job)
             and is_empty(own_directory)
         )
@@ -291,7 +292,9 @@ class Run:
 
     async def _record_start(self, tree: Tree, directory: Path) -> None:
         session, node_id = await drivers.find_session_and_node(self._agent, self.job)
-        await self._record.change_with_retry(
+        # A very short job then needs only one write for its start and its end.
+        self._record.defer(
+            self._agent,
             lambda job: replace(
                 job,
                 status=JobStatus.RUNNING,
@@ -300,12 +303,13 @@ class Run:
                 directory=str(directory),
                 ray_session=session,
                 ray_node_id=node_id,
-            )
+            ),
         )
 
     async def _conclude(self, outcome: Outcome) -> None:
         found: list[RayDriver] | None = []
-        if self._tree and not drivers.too_short_for_a_driver(self.job, outcome.time, outcome.usage):
+        latest = self._record.latest
+        if self._tree and not drivers.too_short_for_a_driver(latest, outcome.time, outcome.usage):
             found = await drivers.find_drivers(self._agent, self.job)
 
         def updated(job: Job) -> Job:
@@ -318,17 +322,15 @@ class Run:
         def concluded(job: Job) -> Job:
             return outcomes.after(updated(job), outcome, self._settings)
 
-        started = self.job.status is JobStatus.RUNNING
+        started = latest.status is JobStatus.RUNNING
         failures = ""
         if started:
-            directory = Path(
-                self._directory or self.job.directory or self._directories.of(self.job)
-            )
+            directory = Path(self._directory or latest.directory or self._directories.of(latest))
             failures = await hooks.after_attempt(
-                self._agent, concluded(self.job), directory, self._explain
+                self._agent, concluded(self._record.latest), directory, self._explain
             )
         ran = started or self._attempt_before_reboot == self.job.attempt
-        kept = self._directories.close_attempt(updated(self.job), started=ran)
+        kept = self._directories.close_attempt(updated(self._record.latest), started=ran)
 
         def closed(job: Job) -> Job:
             job = concluded(job)
