@@ -116,6 +116,19 @@ async def test_silent_agents_job_does_not_hold_others_back_for_long(start_pair):
     await second.wait_until(small, "SUCCEEDED")
 
 
+async def test_waiting_jobs_outlast_a_peer_that_an_emptied_store_has_lost(redis, start_pair):
+    first, second = await start_pair("--max-running-jobs=1")
+    _, holder = await running(first), await running(second)
+    ids = [await first.submit("true", **ANYWHERE) for _ in range(3)]
+    await wait_for_message(first, ids[-1], "free slot")
+
+    redis.call("FLUSHALL")
+    await second.stop(holder)
+
+    for id in ids:
+        await first.wait_until(id, "SUCCEEDED")
+
+
 async def test_job_runs_here_while_the_store_is_down_and_idle_agents_fall_silent(redis, start_pair):
     first, second = await start_pair()
     await first.run("true", **ANYWHERE)

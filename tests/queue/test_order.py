@@ -61,6 +61,17 @@ async def test_lower_priority_gets_only_what_the_waiting_job_does_not_need(start
     assert await is_pending(node, await node.submit("true", entrypoint_num_gpus=0.1))
 
 
+async def test_room_is_kept_for_as_many_equal_jobs_as_the_node_could_run(start_node):
+    node = await start_node()
+    await running(node, entrypoint_num_gpus=2)
+    for _ in range(3):
+        await node.submit("true", entrypoint_num_gpus=1, entrypoint_num_cpus=1, **priority(1))
+
+    await running(node, entrypoint_num_cpus=2)
+
+    assert await is_pending(node, await node.submit("true", entrypoint_num_cpus=1))
+
+
 async def test_fractions_cannot_keep_a_job_from_a_whole_gpu(start_node):
     node = await start_node(config="max_passes = 0")
     await running(node, entrypoint_num_gpus=0.6)
@@ -110,7 +121,7 @@ async def test_operators_limit_spares_a_job_that_lifts_it_or_waits_for_a_slot(st
     holders = [await running(node, entrypoint_num_cpus=4)]
     lifted = {"metadata": {"remora/start-timeout-seconds": "0"}}
     spared = [await node.submit("true", entrypoint_num_cpus=1, **lifted)]
-    late = await node.submit("true", entrypoint_num_cpus=1)
+    late = await node.submit("true", entrypoint_num_cpus=1, **priority(1))
     assert (await node.wait_until(late, "FAILED"))["error_type"] == TIMED_OUT
 
     holders.append(await running(node))
@@ -122,6 +133,27 @@ async def test_operators_limit_spares_a_job_that_lifts_it_or_waits_for_a_slot(st
         await node.stop(id)
     for id in spared:
         await node.wait_until(id, "SUCCEEDED")
+
+
+async def test_operators_limit_counts_from_when_a_slot_is_free_for_the_job(start_node):
+    node = await start_node("--max-running-jobs=2", config="[jobs]\nstart_timeout = 1")
+    await running(node, entrypoint_num_cpus=4)
+    ids = [await node.submit("true", entrypoint_num_cpus=1) for _ in range(2)]
+
+    first, second = [await node.wait_until(id, "FAILED") for id in ids]
+
+    assert second["end_time"] - first["end_time"] >= 1000
+
+
+async def test_an_elements_limit_counts_from_when_it_is_made(start_node):
+    node = await start_node()
+    await running(node, entrypoint_num_cpus=4)
+    keys = {"remora/array": "0-1%1", "remora/start-timeout-seconds": "1.5"}
+    id = await node.submit("true", entrypoint_num_cpus=1, metadata=keys)
+
+    first, second = [await node.wait_until(f"{id}_{index}", "FAILED") for index in (0, 1)]
+
+    assert second["end_time"] - first["end_time"] >= 1500
 
 
 async def test_bad_values_are_refused_and_anywhere_works_alone(start_node):

@@ -8,6 +8,7 @@ import pytest
 
 from remora.testing import eventually
 from support.jobs import record
+from support.processes import until_exists
 from support.ray import Ray
 from support.reservations import (
     in_driver,
@@ -89,12 +90,29 @@ async def test_rays_own_work_gets_its_turn_in_a_stream_of_jobs(ray, start_agent)
     work = """import ray
 ray.init()
 print(ray.get(ray.remote(num_cpus=2)(lambda: "task").remote(), timeout=60))
-print(ray.util.placement_group([{"CPU": 2}]).wait(60))"""
+print(ray.util.placement_group([{"CPU": 1}, {"CPU": 1}]).wait(50))"""
     assert (await in_driver(ray, work)).split() == ["task", "True"]
 
     await head.run("true", entrypoint_num_cpus=1, **priority(1))
     await head.stop(stream)
     await head.wait_until(stream, "STOPPED")
+    await eventually(lambda: nothing_is_reserved(ray))
+
+
+@on_newest
+async def test_after_a_restart_an_urgent_job_gets_the_slot_first(ray, start_agent, tmp_path):
+    head, order = await ray.start_agent(start_agent, "--max-running-jobs=1"), tmp_path / "order"
+    holder = await head.submit(until_exists(tmp_path / "go"))
+    await head.wait_until(holder, "RUNNING")
+    ids = [await head.submit(noting(order, "plain"))]
+    ids.append(await head.submit(noting(order, "urgent"), **ALL_CPUS, **priority(9)))
+    await head.kill()
+    (tmp_path / "go").touch()
+    await eventually(lambda: any("cause" in f.read_text() for f in head.state_dir.glob("trees/*")))
+
+    await head.start()
+
+    assert await start_order(head, order, ids) == ["urgent", "plain"]
     await eventually(lambda: nothing_is_reserved(ray))
 
 

@@ -123,6 +123,8 @@ class ArrayElement(msgspec.Struct, frozen=True, kw_only=True):
 
     index: int
     count: int
+    made_at: int | None = None
+    """When it got its record. Its `start_time` is the array's."""
 
     def variables(self) -> dict[str, str]:
         return {"REMORA_ARRAY_INDEX": str(self.index), "REMORA_ARRAY_COUNT": str(self.count)}

@@ -5,6 +5,8 @@ from typing import Any
 
 import msgspec
 
+from remora.model.marks import Provisional
+
 
 class RayIdentity(msgspec.Struct, frozen=True, kw_only=True):
     session: str
@@ -88,3 +90,4 @@ class RayPlacementGroup(msgspec.Struct, frozen=True, kw_only=True):
     creator_job_id: str
     detached: bool
     bundles: list[RayBundle]
+    strategy: Provisional[str] = "PACK"

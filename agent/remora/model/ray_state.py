@@ -89,7 +89,6 @@ class RayActorDetails(msgspec.Struct, frozen=True, kw_only=True):
 
 class RayGroupDetails(msgspec.Struct, frozen=True, kw_only=True):
     group: RayPlacementGroup
-    strategy: str
     bundle_selectors: list[dict[str, str]]
     stats: dict[str, Any] | None
     """Its `scheduling_state` says why a pending group waits: NO_RESOURCES or INFEASIBLE."""

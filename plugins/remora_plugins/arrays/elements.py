@@ -1,6 +1,6 @@
 """The record that each element of an array begins with."""
 
-from remora.api import Job
+from remora.api import Job, now_ms
 from remora.api.provisional import ARRAY_ID_KEY, ARRAY_KEY, ArrayElement
 
 _INDEX_DIGITS = 8
@@ -29,7 +29,8 @@ def needs_env_vars(array: Job) -> bool:
 def new_element(array: Job, index: int) -> Job:
     """It has the array's time of submission, from which its age and its deadline count."""
     assert array.array
-    element, runtime_env = ArrayElement(index=index, count=array.array.total), None
+    element = ArrayElement(index=index, count=array.array.total, made_at=now_ms())
+    runtime_env = None
     if needs_env_vars(array):
         given = array.runtime_env or {}
         runtime_env = given | {"env_vars": (given.get("env_vars") or {}) | element.variables()}

@@ -130,12 +130,12 @@ class _Reasons:
             if reason := self._if_impossible(bundle, selector):
                 return reason
         wanted, offered = total(bundles), total(capacity.totals.values())
-        if details.strategy == "STRICT_PACK" and (reason := self._if_impossible(wanted, {})):
+        if details.group.strategy == "STRICT_PACK" and (reason := self._if_impossible(wanted, {})):
             return reason
         if short := lacking(offered, wanted):
             has = amounts({name: offered[name] for name in short})
             return self._infeasible(f"{amounts(wanted)} in all, and the cluster has only {has}")
-        if details.strategy == "STRICT_SPREAD" and len(bundles) > len(nodes):
+        if details.group.strategy == "STRICT_SPREAD" and len(bundles) > len(nodes):
             return self._infeasible(f"{len(bundles)} nodes, and the cluster has {len(nodes)}")
         if (details.stats or {}).get("scheduling_state") == "INFEASIBLE":
             return self._infeasible(f"{len(bundles)} bundles, which do not all fit on the nodes")

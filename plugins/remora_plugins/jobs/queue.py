@@ -4,7 +4,7 @@ import asyncio
 import bisect
 import itertools
 
-from remora.api import Agent, Job, Unavailable
+from remora.api import Agent, Job, Unavailable, now_ms
 from remora.api.provisional import DrainState, Hindrance, Rank, Scheduler
 from remora_plugins.jobs.settings import JobSettings
 
@@ -24,6 +24,10 @@ class Queue:
         self._arrivals = itertools.count()
         self._ranks: dict[str, Rank] = {}
         """Of each job that is in the queue or has a slot, by uid."""
+        self._in_order: list[Rank] = []
+        """The same ranks."""
+        self._slot_free_since: dict[Rank, int] = {}
+        self._undrained_at = 0
         self._turns: dict[Rank, asyncio.Event] = {}
         self._running: set[Rank] = set()
         self._kept = 0
@@ -43,6 +47,8 @@ class Queue:
         return DrainState(draining=self.draining, running=self.running, queued=queued)
 
     def set_draining(self, draining: bool) -> None:
+        if self.draining and not draining:
+            self._undrained_at = now_ms()
         self.draining = draining
         self.admit_soon()
 
@@ -78,12 +84,19 @@ class Queue:
             return Hindrance("slot", f"{place}: this node runs at most {self.limit} at once.")
         return None
 
+    def slot_free_since(self, rank: Rank) -> int | None:
+        """Return since when there is a slot for a job, as for each that waits ahead of it."""
+        since = self._slot_free_since.get(rank) if self.limit else 0
+        return None if since is None else max(since, self._undrained_at)
+
     def is_running(self, rank: Rank) -> bool:
         return rank in self._running
 
     def join(self, job: Job, rank: Rank) -> None:
         """Count a job as queued. Call `leave` when its attempt is over."""
-        self._ranks[job.uid] = rank
+        if job.uid not in self._ranks:
+            self._ranks[job.uid] = rank
+            bisect.insort(self._in_order, rank)
 
     def occupy(self, rank: Rank) -> None:
         """Give a slot to a job that has joined, whatever the limit."""
@@ -110,6 +123,8 @@ class Queue:
         if scheduler := self._agent.find(Scheduler):
             scheduler.left(job.attempt_key)
         if rank := self._ranks.pop(job.uid, None):
+            del self._in_order[bisect.bisect_left(self._in_order, rank)]
+            self._slot_free_since.pop(rank, None)
             self.vacate(rank)
 
     def admit_soon(self) -> None:
@@ -124,10 +139,13 @@ class Queue:
         self._kept = scheduler.schedule() if scheduler else 0
         while self.waiting and not self.draining:
             if self.limit and self.running + self._kept >= self.limit:
-                return
+                break
             rank = self.waiting.pop(0)
             self._running.add(rank)
             self._turns.pop(rank).set()
+        without_a_slot = (rank for rank in self._in_order if rank not in self._running)
+        for rank in itertools.islice(without_a_slot, max(self.limit - self.running, 0)):
+            self._slot_free_since.setdefault(rank, now_ms())
 
 
 class QueueFull(Unavailable):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from pathlib import Path
 
@@ -263,7 +264,8 @@ class Run:
             # The agent has been restarted with another cluster since the job was submitted.
             await self._record.change_with_retry(lambda job: replace(job, ray_address=address))
         if has_start_timeout(self.job):
-            async with start_timeout(self.job, self._settings, self._hindrance):
+            slot_free_since = functools.partial(self._queue.slot_free_since, self.rank)
+            async with start_timeout(self.job, self._settings, self._hindrance, slot_free_since):
                 placement = await self._wait_in_queue()
         else:
             placement = await self._wait_in_queue()

@@ -13,7 +13,8 @@ _SHORTEST_EXTENSION_SECONDS = 1.0
 
 
 def waiting_since(job: Job) -> int:
-    return job.waiting_since or job.retry_at or job.start_time
+    made_at = job.element and job.element.made_at
+    return job.waiting_since or job.retry_at or made_at or job.start_time
 
 
 def has_start_timeout(job: Job) -> bool:
@@ -23,7 +24,10 @@ def has_start_timeout(job: Job) -> bool:
 
 @contextlib.asynccontextmanager
 async def start_timeout(
-    job: Job, settings: JobSettings, hindrance: Callable[[], Hindrance | None]
+    job: Job,
+    settings: JobSettings,
+    hindrance: Callable[[], Hindrance | None],
+    slot_free_since: Callable[[], int | None],
 ) -> AsyncIterator[None]:
     """Raise `JobFailure` if the block takes too long. For a job that `has_start_timeout`."""
     loop, own = asyncio.get_running_loop(), job.policy.start_timeout_seconds
@@ -39,13 +43,14 @@ async def start_timeout(
         nonlocal last, timer
         last = hindrance()
         cause = last.cause if last else None
-        if fixed is None and last and cause == "no_node":
-            left = seconds_until(last.since)
-        elif fixed is None or (not own and cause in ("slot", "drain")):
-            # The operator's limit is on the wait for resources, and not on that for a slot.
-            left = max(limit, _SHORTEST_EXTENSION_SECONDS)
+        if own:
+            since: int | None = waiting_since(job)
+        elif fixed is None:
+            since = last.since if last and cause == "no_node" else None
         else:
-            left = 0
+            # The operator's limit is on the wait for resources, and not on that for a slot.
+            since = None if cause in ("slot", "drain") else slot_free_since()
+        left = max(limit, _SHORTEST_EXTENSION_SECONDS) if since is None else seconds_until(since)
         if left > 0:
             timer = loop.call_later(left, check)
         else:

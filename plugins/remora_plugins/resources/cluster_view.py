@@ -8,6 +8,7 @@ import msgspec
 from remora.api import Agent, Cluster, Node, RayNode, RayPlacementGroup
 from remora.api.provisional import require_home
 from remora_plugins.resources.amounts import in_units
+from remora_plugins.resources.demands import Demand
 from remora_plugins.resources.exchange import takes_part
 from remora_plugins.resources.groups import GroupName, Groups, node_of
 from remora_plugins.resources.reasons import DRAINED, NO_AGENT
@@ -27,7 +28,7 @@ class ClusterView(msgspec.Struct, frozen=True, kw_only=True):
     available: dict[str, Counter[str]]
     used_by_ray: dict[str, Counter[str]]
     """What is taken, and not by any agent's reservation."""
-    demands: list[Counter[str]]
+    demands: set[Demand]
     """What Ray's own tasks, actors and placement groups wait for."""
 
 
@@ -49,13 +50,13 @@ async def read_cluster_view(agent: Agent, groups: Groups) -> ClusterView:
     }
 
     reserved: dict[str | None, Counter[str]] = defaultdict(Counter)
-    demands = [demand.resources for demand in usage.waiting]
+    demands = {Demand.of([demand.resources]) for demand in usage.waiting}
     for group in live.values():
         name = GroupName.parse(group.name)
         if name and node_of(group):
             reserved[node_of(group)] += in_units(group.bundles[0].resources)
         elif group.state != "CREATED" and not (name and name.pooled):
-            demands += [bundle.resources for bundle in group.bundles]
+            demands.add(Demand.of_group(group))
     available = {node.node_id: in_units(node.available) for node in usage.nodes}
     return ClusterView(
         began=began,
@@ -71,7 +72,7 @@ async def read_cluster_view(agent: Agent, groups: Groups) -> ClusterView:
             for node in nodes
             if node.id in available
         },
-        demands=[in_units(demand) for demand in demands],
+        demands=demands,
     )
 
 

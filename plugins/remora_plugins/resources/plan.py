@@ -50,12 +50,26 @@ def make_plan(
     plan, lines = Plan(), [*own, *others]
     fronts = [(line.waiters[0].rank, line.agent, index, 0) for index, line in enumerate(lines)]
     heapq.heapify(fronts)
+    blocked_at: dict[int, int] = {}
+
+    def go_on(index: int, position: int) -> None:
+        line = lines[index]
+        if position < min(len(line.waiters), DEPTH):
+            heapq.heappush(fronts, (line.waiters[position].rank, line.agent, index, position))
+
     while fronts:
         _, _, index, position = heapq.heappop(fronts)
         line, is_own = lines[index], index < len(own)
         waiter, shape = line.waiters[position], line.need.shape
         large = [room for room in rooms if room.can_hold(shape)]
         usable = [room for room in large if not room.obstacle_to(line.need)]
+        if index in blocked_at:
+            roomy = [r for r in usable if r.holds_at_once(shape) > position - blocked_at[index]]
+            for room in roomy:
+                room.set_aside_for(line, waiter, stalled=False)
+            if roomy and fronts:
+                go_on(index, position + 1)
+            continue
         with_slot = [room for room in usable if room.has_slot(waiter.rank)]
         fits = {room: fit for room in with_slot if (fit := room.fit(line, waiter))}
         best = min(fits, key=lambda room: _preference(room, line), default=None)
@@ -70,15 +84,18 @@ def make_plan(
                 continue  # Its agent knows something that we do not.
         elif best:
             plan.starts.append(Start(line, waiter, best, fits[best], best.take(shape, fits[best])))
-            if (position := position + 1) < min(len(line.waiters), DEPTH):
-                heapq.heappush(fronts, (line.waiters[position].rank, line.agent, index, position))
+            go_on(index, position + 1)
             continue
 
         if is_own:
-            cause = "resources" if best else _cause(line.need, large, usable, with_slot)
+            cause = "resources" if best else _cause(line.need, rooms, usable, with_slot)
             plan.outlooks[line.need].cause = cause
         for room in usable:
             room.set_aside_for(line, waiter, stalled=room in fits)
+        # With one resource, what is set aside for the first job already leaves nothing over.
+        if len(shape.amounts) > 1 and fronts:
+            blocked_at[index] = position
+            go_on(index, position + 1)
     return plan
 
 
@@ -86,8 +103,11 @@ def _preference(room: Room, line: Line) -> tuple[bool, int, bool, str]:
     return not room.spares[line.need.shape], room.running, room.agent != line.agent, room.id
 
 
-def _cause(need: Need, large: list[Room], usable: list[Room], with_slot: list[Room]) -> WaitCause:
-    if not large:
+def _cause(
+    need: Need, rooms: Sequence[Room], usable: list[Room], with_slot: list[Room]
+) -> WaitCause:
+    its_only_node = [room for room in rooms if need.only and room.agent == need.only]
+    if not any(room.can_hold(need.shape) for room in its_only_node or rooms):
         return "no_node"
     if not usable:
         return "no_agent"

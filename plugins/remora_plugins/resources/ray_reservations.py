@@ -215,6 +215,7 @@ class RayReservations(Scheduler):
             room.free = view.available.get(node.id, total).copy()
             if peer and takes_part(self._agent, peer):
                 room.obstacle = room.obstacle or reasons.SILENT
+            room.tells_of_slots = False
         return room
 
     def _holdings(self) -> Holdings:

@@ -4,12 +4,11 @@ from collections import Counter
 
 from remora_plugins.resources.amounts import in_units
 from remora_plugins.resources.cluster_view import ClusterView
+from remora_plugins.resources.demands import Demand
 
 _LONGEST_GAP_SECONDS = 3.0
 _TIME_TO_USE_ROOM_SECONDS = 3.0
 _OVERLOOKED_SECONDS = 60.0
-
-_Demand = tuple[str, frozenset[tuple[str, int]]]
 
 
 class RaysWork:
@@ -17,8 +16,8 @@ class RaysWork:
 
     def __init__(self) -> None:
         self._last: ClusterView | None = None
-        self._has_room_since: dict[_Demand, float] = {}
-        self._overlooked_until: dict[_Demand, float] = {}
+        self._has_room_since: dict[tuple[str, Demand], float] = {}
+        self._overlooked_until: dict[tuple[str, Demand], float] = {}
         self.used: dict[str, Counter[str]] = {}
         self.waiting: dict[str, list[Counter[str]]] = {}
 
@@ -35,14 +34,17 @@ class RaysWork:
         self._overlooked_until = {key: t for key, t in self._overlooked_until.items() if t > now}
         had_room_since, self._has_room_since = self._has_room_since, {}
         self.waiting = {node.id: [] for node in view.nodes}
-        for node in view.nodes:
-            possible = in_units(node.resources) - self.used.get(node.id, Counter())
-            for amounts in {frozenset(demand.items()) for demand in view.demands if demand}:
-                key, demand = (node.id, amounts), Counter(dict(amounts))
-                if demand <= view.available.get(node.id, Counter()):
+        possible = {
+            n.id: in_units(n.resources) - self.used.get(n.id, Counter()) for n in view.nodes
+        }
+        for demand in (demand for demand in view.demands if demand.fits(possible.values())):
+            could_start = demand.fits(view.available.values())
+            for id in possible:
+                key, share = (id, demand), demand.share_of(possible[id])
+                if could_start and share <= view.available.get(id, Counter()):
                     self._has_room_since[key] = had_room_since.get(key, now)
                 # Work that leaves room unused waits for something else, such as another node.
                 if now - self._has_room_since.get(key, now) > _TIME_TO_USE_ROOM_SECONDS:
                     self._overlooked_until[key] = now + _OVERLOOKED_SECONDS
-                if demand <= possible and key not in self._overlooked_until:
-                    self.waiting[node.id].append(demand)
+                if share and key not in self._overlooked_until:
+                    self.waiting[id].append(share)

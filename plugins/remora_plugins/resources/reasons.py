@@ -17,7 +17,9 @@ def waiting_for(need: Need) -> str:
 
 
 def explain(need: Need, cause: WaitCause, rooms: Sequence[Room]) -> str:
-    if cause == "no_node":
+    if cause == "no_node" and need.only:
+        why = "the job must stay on this node, which does not offer that"
+    elif cause == "no_node":
         why = "no node of the cluster offers that"
     elif cause == "no_agent":
         large = [room for room in rooms if room.can_hold(need.shape)]
@@ -27,6 +29,8 @@ def explain(need: Need, cause: WaitCause, rooms: Sequence[Room]) -> str:
         why = "this node has no free slot"
     elif cause == "slot":
         why = "no node that could run the job has a free slot"
+    elif cause == "turn" and any(room.is_kept_for_ray(need.shape) for room in rooms):
+        why = "what is free is set aside for Ray's own tasks, actors or placement groups"
     elif cause == "turn":
         why = "what is free is set aside for work that is ahead in the queue"
     else:

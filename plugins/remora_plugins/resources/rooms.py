@@ -43,6 +43,8 @@ class Room:
     """The node's jobs that wait for nothing but a slot."""
     running: int = 0
     obstacle: str | None = None
+    tells_of_slots: bool = True
+    """An agent of the first release does not."""
     spares: Counter[Shape] = field(default_factory=Counter)
     contested: set[str] = field(default_factory=set)
     """The resources that earlier jobs wait for, or have yet to get from Ray."""
@@ -56,7 +58,15 @@ class Room:
     def obstacle_to(self, need: Need) -> str | None:
         if need.only and need.only != self.agent:
             return "the job stays with the files of its earlier attempts, or has moved once already"
+        if need.shape == Shape() and not (self.tells_of_slots or self.obstacle):
+            return "its agent is of an earlier release"  # Nothing would limit how many it gets.
         return self.obstacle or ("its agent refused the job" if self.agent in need.avoid else None)
+
+    def holds_at_once(self, shape: Shape) -> int:
+        return min(self.total.get(name, 0) // amount for name, amount in shape.amounts)
+
+    def is_kept_for_ray(self, shape: Shape) -> bool:
+        return any(not claim.line and claim.amounts.keys() & shape.names for claim in self._claims)
 
     def has_slot(self, rank: Rank) -> bool:
         return self.slots > bisect.bisect_left(self.ahead, rank)

@@ -2,6 +2,7 @@
 
 import abc
 import asyncio
+import contextlib
 import math
 import time
 from collections import Counter
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from remora.api import Agent, Cluster, Job, Node, now_ms
+from remora.api import Agent, Cluster, Job, Node, Unavailable, now_ms
 from remora.api.provisional import Hindrance, Placement, Rank, Slots, WaitCause
 from remora_plugins.resources import reasons
 from remora_plugins.resources.capacity import ResourceSettings
@@ -113,7 +114,10 @@ class Scheduler(abc.ABC):
         self._note_hindrances(plan, rooms)
         self._follow_up(plan, rooms, unmet)
         here = (start for start in unmet if start.room.agent == self._agent.id)
-        return sum(not (self._trouble and start.waiter.key in self._entries) for start in here)
+        kept = sum(not (self._trouble and start.waiter.key in self._entries) for start in here)
+        # Until the cluster has been read, any of our jobs may turn out to be next on this node.
+        unread = not (self._survey.current or self._survey.outage)
+        return max(kept, self._in_need_of_survey if unread else 0)
 
     def hindrance(self, job: Job) -> Hindrance | None:
         if (entry := self._entries.get(job.attempt_key)) is None:
@@ -139,8 +143,9 @@ class Scheduler(abc.ABC):
                 continue
             chosen = turn.result()
             # Ask the peer itself, since an offered job is stuck until it answers.
-            if chosen == self._agent.id or await self._agent.require(Cluster).answers(chosen):
-                return chosen
+            with contextlib.suppress(Unavailable):
+                if chosen == self._agent.id or await self._agent.require(Cluster).answers(chosen):
+                    return chosen
             self._give_back(key)
             self._transfers.end(key, offered=False)
             await asyncio.sleep(_AFTER_SILENCE_SECONDS)

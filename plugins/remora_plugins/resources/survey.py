@@ -52,6 +52,7 @@ class Survey:
                     async with asyncio.timeout(_INTERVAL_SECONDS):
                         await self._overdue.wait()
         except Exception:
+            self.outage = "The agent met an error of its own; see its log."
             # Nothing else might happen that would start it again.
             asyncio.get_running_loop().call_later(_INTERVAL_SECONDS, self._wake)
             raise

@@ -4,7 +4,17 @@ import asyncio
 import contextlib
 import time
 
-from remora.api import Agent, Cluster, Jobs, Node, RayPlacementGroup, RemoraError, Unavailable
+from remora.api import (
+    Agent,
+    Cluster,
+    JobQuery,
+    Jobs,
+    JobStatus,
+    Node,
+    RayPlacementGroup,
+    RemoraError,
+    Unavailable,
+)
 from remora.api.provisional import require_home
 from remora_plugins.resources.capacity import ResourceSettings
 from remora_plugins.resources.exchange import takes_part
@@ -71,6 +81,9 @@ class Sweeper:
     ) -> bool:
         if name.pooled:
             unwanted = await self._nobody_has(name, node_of(group), agents)
+            # If it has been placed since the listing, an agent that we did not ask may have it.
+            latest = (await self._groups.live.now()).get(group.name) if unwanted else None
+            unwanted = bool(latest and node_of(latest) == node_of(group))
         else:
             unwanted = await self._job_is_over(name, agents)
         # Last, because a job may have brought it here meanwhile.
@@ -85,12 +98,19 @@ class Sweeper:
             on_node = []  # These are our predecessors, to whom we hand nothing.
         # In this order, because the receiver has a group before the sender gives it up.
         for peer in (peer for peer in [*creator, *on_node] if peer.state != "dead"):
-            if peer.state != "alive" or not takes_part(self._agent, peer):
-                return False
-            cluster = self._agent.require(Cluster)
-            if str(name) in await cluster.call(peer, "reservations", None, list[str]):
+            if peer.state != "alive" or await self._may_have(peer, name):
                 return False
         return bool(creator) or name.agent_id == self._agent.id or await self._is_forgotten(name)
+
+    async def _may_have(self, peer: Node, name: GroupName) -> bool:
+        if takes_part(self._agent, peer):
+            cluster = self._agent.require(Cluster)
+            return str(name) in await cluster.call(peer, "reservations", None, list[str])
+        # An agent of the first release gets such a group only with a job that is handed to it.
+        query = JobQuery(status=(JobStatus.PENDING, JobStatus.RUNNING), node=peer.name, limit=1000)
+        page = await self._agent.require(Jobs).page(query)
+        unsure = peer.id == name.agent_id or page.warning or page.next_cursor
+        return bool(unsure or any(job.handed_from for job in page.jobs))
 
     async def _is_forgotten(self, name: GroupName) -> bool:
         """An agent that is not listed may instead run without the plugin `cluster`."""

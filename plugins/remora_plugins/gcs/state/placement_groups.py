@@ -30,7 +30,6 @@ def _details(row: Any, release: Release) -> RayGroupDetails:
     levels = map(messages["TopologyLevel"].FromString, row.topology_strategy)
     return RayGroupDetails(
         group=_group(row, release),
-        strategy=enum_name(row, "strategy"),
         bundle_selectors=[mapping(bundle.label_selector) for bundle in row.bundles],
         stats=optional(row, "stats"),
         topology_strategy={level.label: enum_name(level, "strategy") for level in levels},
@@ -48,6 +47,7 @@ def _group(row: Any, release: Release) -> RayPlacementGroup:
         state=enum_name(row, "state"),
         creator_job_id=row.creator_job_id.hex(),
         detached=row.detached,
+        strategy=enum_name(row, "strategy"),
         bundles=[
             RayBundle(resources=mapping(bundle.resources), node_id=optional_id(bundle.node_id))
             for bundle in row.bundles
