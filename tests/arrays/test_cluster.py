@@ -120,3 +120,15 @@ async def test_elements_on_an_agent_that_is_given_up_fail(pair, redis):
     await a.request("DELETE", "/remora/v1/nodes/b")
 
     assert "2 failed" in (await a.wait_until("a", "FAILED"))["message"]
+
+
+async def test_an_element_that_is_stopped_unmade_leaves_no_claim(redis, start_agent, tmp_path):
+    agent = await redis.start_agent(start_agent)
+    await submit_array(agent, "0-2%1", until_exists(tmp_path / "go"))
+    await wait_for_counts(agent, running=1)
+    assert await agent.stop("a_1")
+
+    (tmp_path / "go").touch()
+
+    await agent.wait_until("a", "FAILED")
+    assert sorted(stored(redis, "id/")) == ["id/a", "id/a_0", "id/a_2"]

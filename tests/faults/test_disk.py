@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from remora.testing import eventually
+from support.arrays import submit_array, wait_for_counts
 from support.jobs import wait_for_message, wait_for_output
 from support.processes import until_exists
 
@@ -156,3 +157,22 @@ async def test_a_volume_that_is_full_or_read_only_is_named(small_disk, start_age
     assert await agent.exited() == 1
     for told in (agent.output, (await agent.cli(*doctor)).stdout):
         assert f"cannot write to {agent.state_dir}/logs" in told
+
+
+async def test_on_a_full_disk_an_array_can_be_stopped_or_deleted(start_agent, small_disk):
+    agent = await start_agent("--state-dir", str(small_disk / "state"))
+    await submit_array(agent, "0-3", "seq 100000", id="finished")
+    await agent.wait_until("finished", "SUCCEEDED")
+    await submit_array(agent, "0-9%2", "sleep 999")
+    await wait_for_counts(agent, running=2)
+
+    async def is_full():
+        fill(small_disk)
+        return (await agent.request("PUT", "/remora/v1/drain")).status == 507
+
+    await eventually(is_full)
+
+    assert await agent.stop("a")
+    await wait_for_message(agent, "a_1", "cannot be recorded yet")
+    assert (await agent.request("DELETE", "/api/jobs/finished")).status == 200
+    await agent.wait_until("a", "STOPPED")

@@ -103,6 +103,21 @@ async def test_a_shim_keeps_nothing_of_its_trees_and_gives_them_nothing_of_its_o
     await eventually(lambda: shim.num_fds() == descriptors)
 
 
+@pytest.mark.parametrize(
+    "change",
+    ["renice -n 7 -p $PPID", "prlimit -p $PPID -n64", "echo 900 >/proc/$PPID/oom_score_adj"],
+)
+async def test_a_shim_that_a_tree_has_changed_serves_no_other(scene, change):
+    show = "echo $(nice) $(ulimit -n) $(cat /proc/self/oom_score_adj)"
+
+    for command in (show, f"{change} && exit 3", show):
+        ended = await (await scene.start(command)).wait()
+        assert ended.code == (0 if command == show else 3)
+
+    before, *_, after = (scene.directory / "log").read_text().splitlines()
+    assert after == before
+
+
 async def test_a_lost_shim_fails_only_its_present_tree(scene):
     first, _, shim = await scene.run("exit 3")
     second = await scene.start("env -i sleep 999 & wait")

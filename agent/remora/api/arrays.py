@@ -24,7 +24,7 @@ class ArrayRecord(JobRecord, Protocol):
 
     @property
     def stopping(self) -> asyncio.Event:
-        """Set once a stop of the array is on disk."""
+        """Set once a stop of the array is on disk, or waits for room there."""
 
     async def add(self, element: Job, along_with: Statement) -> None:
         """Store and start a job, in one transaction with a statement. Raises as a submit does."""
@@ -50,6 +50,9 @@ class Arrays(Protocol):
 
     def unmade(self, array: Job, index: int) -> Job | None:
         """Return a stand-in record, if an array of this agent's has such an unmade element."""
+
+    async def delete_elements(self, array_uid: str, array_id: str) -> None:
+        """Raise `Unavailable` while one is left on any node."""
 
     def count_unmade(self, array: Job) -> int:
         """Return how many elements an unfinished array of this agent's has yet to make."""

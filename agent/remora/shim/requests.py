@@ -11,6 +11,7 @@ import os
 import socket
 
 from remora.shim import linux, record
+from remora.shim.inheritance import Inheritance
 from remora.shim.supervisor import Spec, listen_for_signals, supervise
 
 
@@ -18,6 +19,7 @@ def serve(agent: socket.socket, spawner: int) -> None:
     linux.set_process_name(b"remora-spare")
     identity = record.start_of_this_process()
     signals = listen_for_signals()
+    inheritance = Inheritance()
     while request := _receive(agent):
         spec, launch_lock = request
         linux.set_process_name(b"remora-shim")
@@ -40,6 +42,8 @@ def serve(agent: socket.socket, spawner: int) -> None:
         if os.getppid() != spawner:
             os.fsync(record_file)
         os.close(record_file)
+        if inheritance.has_changed():
+            return
         linux.set_process_name(b"remora-spare")
 
 

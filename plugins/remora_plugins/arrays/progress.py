@@ -87,5 +87,7 @@ class Progress:
 
     def _write_lines(self) -> None:
         text, self._lines = "".join(f"{line}\n" for line in self._lines), []
-        with contextlib.suppress(OSError), self._log.open("a", errors="replace") as log:
-            log.write(text)
+        with contextlib.suppress(OSError):
+            self._log.touch(0o600)
+            with self._log.open("a", errors="replace") as log:
+                log.write(text)

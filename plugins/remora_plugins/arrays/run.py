@@ -41,6 +41,7 @@ class ArrayRun:
         self._size = window_size(agent, array, spec.limit)
         self._followed: set[int] = set()
         self._here: set[int] = set()
+        self._stopped_unmade: set[int] = set()
         self._waiting_for_room = asyncio.Lock()
         self._interrupt = asyncio.Event()
         self._obstacle: str | None = None
@@ -68,6 +69,7 @@ class ArrayRun:
     def note_stop(self, row: Row) -> None:
         """Take in that an element was stopped before it was made."""
         self._progress.note(row)
+        self._stopped_unmade.add(row.number)
         self._interrupt.set()
         self._announce()
 
@@ -80,6 +82,7 @@ class ArrayRun:
         def concluded(array: Job) -> Job:
             return summary.concluded(array, self._progress.now(), self._table, self._jobs)
 
+        await self._record.change_with_retry(lambda array: array)  # A stop may be unwritten.
         # Before the record, because a follower of the log leaves once that is final.
         self._progress.say(concluded(self._record.job).message)
         await self._record.change_with_retry(concluded)
@@ -155,6 +158,8 @@ class ArrayRun:
         return False
 
     async def _try_to_make(self, index: int) -> bool:
+        if index in self._stopped_unmade:
+            return False
         element = new_element(self._record.job, index)
         try:
             await self._record.add(element, self._table.insertion(Row(index)))

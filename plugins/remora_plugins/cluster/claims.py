@@ -61,7 +61,12 @@ class Claims:
         self._publisher.arriving.add(job.uid)
         try:
             await self._take(job)
-            yield
+            try:
+                yield
+            except DuplicateId:  # An element was stopped while it was being made.
+                self._publisher.arriving.discard(job.uid)
+                await self._publisher.drop_stale_claim(self._agent.require(Jobs), job.id)
+                raise
         finally:
             self._publisher.arriving.discard(job.uid)
 

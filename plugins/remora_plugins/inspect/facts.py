@@ -44,12 +44,11 @@ async def gather_facts(
         missing=missing,
         only_processes=only_processes,
     )
-    reader, root = BestEffortReader(missing), None
+    reader, tree = BestEffortReader(missing), None
     if submission and submission.owner == agent.id:
         log = agent.require(Jobs).log_path(submission)
         facts.last_output = await asyncio.to_thread(last_output, log)
         tree = agent.trees.find(submission.attempt_key)
-        root = tree.root if tree else None
     if cluster := _cluster_of(agent, job, facts.ray, reader):
         await read_job(cluster, job, facts.ray, reader)
     facts.time = now_ms()
@@ -58,7 +57,7 @@ async def gather_facts(
             group.create_task(read_surroundings(cluster, facts.ray, reader))
             reserving = read_reserving(agent.require(Jobs), facts.ray)
             group.create_task(reader.ask("which jobs have reservations", reserving))
-        facts.processes = await find_processes(agent, cluster, facts.ray, root, reader)
+        facts.processes = await find_processes(agent, cluster, facts.ray, tree, reader)
     return facts
 
 

@@ -14,6 +14,7 @@ from remora.api import (
     RayCluster,
     RayDriver,
     RemoraError,
+    Tree,
     Unavailable,
 )
 from remora.api.provisional import JobProcess, agents_by_ray_node
@@ -29,13 +30,14 @@ async def find_processes(
     agent: Agent,
     cluster: RayCluster | None,
     ray: RayFacts,
-    root: int | None,
+    own: Tree | None,
     reader: BestEffortReader,
 ) -> list[JobProcess]:
-    """`root` is that of the job's tree, if that runs on this agent."""
+    """`own` is the job's tree, if that runs on this agent."""
 
     async def own_tree() -> list[JobProcess]:
-        return await of_tree(agent, root) if root else []
+        found = await of_tree(agent, root) if own and (root := own.root) else []
+        return found if own and own.running else []  # Or its shim may have another tree by now.
 
     tree, nodes = await asyncio.gather(own_tree(), _of_nodes(agent, cluster, ray, reader))
     if any(len(found) >= MOST_PER_NODE for found in (tree, *nodes)):

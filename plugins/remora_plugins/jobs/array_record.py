@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from remora.api import Agent, Job, Statement, Unavailable
 from remora.api.provisional import Arrays
-from remora_plugins.jobs.record import LiveRecord
+from remora_plugins.jobs.record import LiveRecord, asked_to_stop
 from remora_plugins.jobs.repository import Repository
 
 _FIRST_PAUSE_SECONDS = 1.0
@@ -46,20 +46,22 @@ class LiveArray(LiveRecord):
         if self.closed:
             return self.job
         arrays = self._agent.find(Arrays)
-        job = arrays.view(self.job) if arrays else self.job
+        job = arrays.view(self.latest) if arrays else self.job
         return replace(job, message=self.problem) if self.problem else job
 
     async def stop(self, failure: str | None = None) -> bool:
-        def stopping(job: Job) -> Job:
-            first = not job.stop_requested
-            return replace(job, stop_requested=True, stop_failure=failure) if first else job
+        self._agent.require(Arrays)  # Nobody else would stop the elements.
 
         async def record_and_tell() -> None:
-            await self.change(stopping)
+            try:
+                await self.change(lambda job: asked_to_stop(job, failure))
+            except Unavailable:
+                # On a full disk, ending the elements that fill it is the way out.
+                self.defer(self._agent, lambda job: asked_to_stop(job, failure))
             self.stopping.set()
 
         await asyncio.shield(record_and_tell())
-        return self.job.stop_requested
+        return self.latest.stop_requested
 
     async def drive(self) -> None:
         pause = _FIRST_PAUSE_SECONDS

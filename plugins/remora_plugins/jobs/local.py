@@ -12,6 +12,7 @@ from remora.api import (
     BadRequest,
     Cluster,
     Conflict,
+    DiskFull,
     DuplicateId,
     Hold,
     Job,
@@ -25,6 +26,7 @@ from remora.api import (
 from remora.api.provisional import (
     ARRAY_ID_KEY,
     MAX_ID_CHARACTERS,
+    Arrays,
     DrainState,
     LocalQueue,
     Slots,
@@ -191,7 +193,13 @@ class LocalJobs:
         # The files go first, to make room on a full disk. A large tree need not be waited for.
         removal = self._agent.spawn(self.collector.remove_unless_in_use(job.uid))
         await asyncio.wait([removal], timeout=_REMOVAL_SECONDS)
-        await self.erase(job.uid)
+        try:
+            await self.erase(job.uid)
+        except DiskFull:
+            if not job.array:
+                raise
+            await self._agent.require(Arrays).delete_elements(job.uid, job.id)
+            await self.erase(job.uid)
         if job.array:
             await self._arrays.wait_for_deletion(job)
 

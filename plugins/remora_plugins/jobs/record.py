@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from remora.api import Agent, Hold, Job, Unavailable
 from remora_plugins.jobs.repository import Repository
 
@@ -10,6 +12,11 @@ Edit = Callable[[Job], Job]
 
 _RETRY_SECONDS = 0.5
 _DEFER_SECONDS = 0.005
+
+
+def asked_to_stop(job: Job, failure: str | None) -> Job:
+    """The first request decides whether the job will count as stopped or as failed."""
+    return job if job.stop_requested else replace(job, stop_requested=True, stop_failure=failure)
 
 
 class LiveRecord:
@@ -49,7 +56,7 @@ class LiveRecord:
         await asyncio.shield(apply())
 
     def defer(self, agent: Agent, edit: Edit) -> None:
-        """Record a new status with the next change, or in a moment if none comes."""
+        """Record an edit with the next change, or in a moment if none comes."""
 
         def write_if_still_due() -> None:
             if self._deferred is edit:

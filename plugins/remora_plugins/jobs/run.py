@@ -34,10 +34,10 @@ from remora_plugins.jobs import drivers, hooks, launch, outcomes
 from remora_plugins.jobs.directories import is_empty
 from remora_plugins.jobs.outcomes import Outcome
 from remora_plugins.jobs.queue import Queue, needs_scheduler
-from remora_plugins.jobs.record import LiveRecord
+from remora_plugins.jobs.record import LiveRecord, asked_to_stop
 from remora_plugins.jobs.repository import Repository
 from remora_plugins.jobs.settings import JobSettings
-from remora_plugins.jobs.shared_directory import has_working_dir
+from remora_plugins.jobs.shared_directory import has_working_dir, shared_directory
 from remora_plugins.jobs.start_timeout import has_start_timeout, start_timeout
 
 # The GCS blocks while it transfers a large package, and a status call must not wait for that.
@@ -114,12 +114,8 @@ class Run:
         return replace(job, message=message or job.message, usage=usage)
 
     async def stop(self, failure: str | None = None) -> bool:
-        def stopping(job: Job) -> Job:
-            first = not job.stop_requested
-            return replace(job, stop_requested=True, stop_failure=failure) if first else job
-
         try:
-            await self._record.change(stopping)
+            await self._record.change(lambda job: asked_to_stop(job, failure))
         except Unavailable:
             # On a full disk, ending the job that fills it is the way out.
             if self._tree is None:
@@ -219,7 +215,7 @@ class Run:
         if self._stopping:
             self._tree.stop()
         if self._record.latest.status is JobStatus.PENDING:
-            await self._record_start(self._tree, self._directory or self._directories.of(self.job))
+            await self._record_start(self._tree)
         ended = await self._tree.wait()
         no_files = (
             bool(ended.code)
@@ -292,7 +288,11 @@ class Run:
     def _explain(self, waiting_for: str) -> None:
         self._waiting_for = encodable(str(waiting_for))
 
-    async def _record_start(self, tree: Tree, directory: Path) -> None:
+    async def _record_start(self, tree: Tree) -> None:
+        if self._directory is None:  # An earlier agent started it, and did not get this far.
+            with contextlib.suppress(RemoraError):
+                self._directory = await shared_directory(self._agent, self.job)
+        directory = self._directory or self._directories.of(self.job)
         session, node_id = await drivers.find_session_and_node(self._agent, self.job)
         # A very short job then needs only one write for its start and its end.
         self._record.defer(

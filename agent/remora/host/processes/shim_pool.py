@@ -44,7 +44,7 @@ class ShimPool:
             except BlockingIOError:
                 await asyncio.sleep(0.01)
         raise StartupError(
-            "the last agent's remora-spawner or remora-spare process is stuck; end it and retry."
+            "a remora-spare or remora-spawner process of the last agent is stuck; `kill -9` it."
         )
 
     async def launch(self, request: dict[str, Any]) -> None:
