@@ -11,7 +11,8 @@ from remora.shim import linux, procfs, record
 from remora.shim.logfile import LogFile
 
 STOP_REQUESTS = {signal.SIGTERM, signal.SIGINT}
-_IGNORED_BY_PYTHON_OR_US = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGQUIT)
+# Python and we ignore some. Naming all also spares the C library asking about each.
+_ALL_SIGNALS = [int(number) for number in signal.valid_signals()]
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE)
 _SPAWN_AGAIN_SECONDS = 0.5
 _CHUNK_BYTES = 64 * 1024
@@ -99,7 +100,7 @@ class _Supervisor:
                     file_actions=[(os.POSIX_SPAWN_DUP2, output, number) for number in (1, 2)],
                     setpgroup=0,
                     setsigmask=(),
-                    setsigdef=_IGNORED_BY_PYTHON_OR_US,
+                    setsigdef=_ALL_SIGNALS,
                 )
             except OSError as error:
                 if error.errno not in _SHORTAGES or time.monotonic() > self._signal_at:

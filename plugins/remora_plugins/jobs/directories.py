@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from remora.api import Agent, Job, Statement, now_ms
@@ -28,6 +28,8 @@ class Directories:
         self.root.mkdir(exist_ok=True)
         self.noted = asyncio.Event()
         self._readers = Counter[str]()
+        self._empty: set[str] = set()
+        self._removing_empty = asyncio.Lock()
 
     def of(self, job: Job) -> Path:
         # In format 1, every attempt had its own, and one of those may still be running.
@@ -49,8 +51,10 @@ class Directories:
         """Return whether the job has a directory to keep."""
         directory = self.of(job)
         with contextlib.suppress(OSError):
-            if not may_have_left_actors(job):
-                directory.rmdir()  # Only an empty one goes.
+            if not may_have_left_actors(job) and is_empty(directory):
+                # Freeing its block may wait for the disk, so it goes later, with its attempt.
+                os.rename(directory, f"{self.root}/{job.attempt_key}")
+                self._empty.add(job.attempt_key)
                 return False
         if not (job.policy.keep_files and (started or job.files) and _is_directory(directory)):
             return False
@@ -80,6 +84,10 @@ class Directories:
         return uid in self._readers
 
     async def discard(self, attempt_key: str) -> None:
+        async with self._removing_empty:
+            if attempt_key in self._empty:
+                names, self._empty = self._empty, set()
+                await asyncio.to_thread(_remove_if_empty, [f"{self.root}/{n}" for n in names])
         if self._has(attempt_key):
             await self._agent.journal.write((_NOTE, [attempt_key, "unwanted", now_ms()]))
             self.noted.set()
@@ -99,6 +107,12 @@ def is_empty(directory: Path) -> bool:
             return next(entries, None) is None
     except OSError:
         return False
+
+
+def _remove_if_empty(paths: Iterable[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            os.rmdir(path)
 
 
 def _is_directory(path: Path) -> bool:

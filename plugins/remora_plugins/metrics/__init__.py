@@ -28,7 +28,7 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
 
 
 @hookimpl
-async def job_changed(agent: Agent, event: JobEvent) -> None:
+def job_changed(agent: Agent, event: JobEvent) -> None:
     if not event.deleted:
         agent.require(Transitions)[event.status] += 1
 

@@ -81,7 +81,7 @@ async def recover(agent: Agent) -> None:
 
 # Last, because what is reserved narrows what the job's `env_vars` say.
 @hookimpl(trylast=True)
-async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
+def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
     if not job.private_cluster:
         return None
     from remora_plugins.rayjob.service import RayJobs

@@ -1,6 +1,6 @@
 """Entrypoint resources, and the choice of a node: through Ray, or against declared capacities."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 
 from remora.api import Agent, Hold, Job, Route, Settings, hookimpl, time_limit
 from remora.api.provisional import Reservations, Scheduler, Slots
@@ -47,12 +47,13 @@ async def node_report(agent: Agent) -> Capacity | None:
 
 
 @hookimpl
-async def accept_job(agent: Agent, job: Job) -> None:
+def accept_job(agent: Agent, job: Job) -> Awaitable[None] | None:
     if job.resources:
         check_amounts(job.resources.amounts)
         check_selector(job.resources.labels)
     if job.resources or job.policy.placement == "any":
-        await agent.require(AllReservations).source_for(job).check(job)
+        return agent.require(AllReservations).source_for(job).check(job)
+    return None
 
 
 @hookimpl

@@ -1,7 +1,7 @@
 """Runtime environments: packages, installed dependencies, and the cache that keeps them."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from pathlib import Path
 
 import click
@@ -113,7 +113,11 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
 
 @hookimpl
 @time_limit(None)
-async def accept_job(agent: Agent, job: Job) -> Sequence[Hold]:
+def accept_job(agent: Agent, job: Job) -> Awaitable[Sequence[Hold]] | None:
+    return _accept(agent, job) if job.runtime_env else None
+
+
+async def _accept(agent: Agent, job: Job) -> Sequence[Hold]:
     holds: list[Hold] = []
     for field, value in agent.require(Registry).fields(job.runtime_env or {}):
         if field.item.accept:
@@ -123,9 +127,11 @@ async def accept_job(agent: Agent, job: Job) -> Sequence[Hold]:
 
 @hookimpl
 @time_limit(None)
-async def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
-    if not (job.runtime_env or job.ray_address):
-        return None
+def prepare_job(agent: Agent, job: Job, launch: Launch) -> Awaitable[JobPatch] | None:
+    return _prepare(agent, job, launch) if job.runtime_env or job.ray_address else None
+
+
+async def _prepare(agent: Agent, job: Job, launch: Launch) -> JobPatch:
     setup = Preparation(
         agent,
         owner=job.attempt_key,

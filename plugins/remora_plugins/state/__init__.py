@@ -45,6 +45,6 @@ async def recover(agent: Agent) -> None:
 
 
 @hookimpl
-async def job_changed(agent: Agent, event: JobEvent) -> None:
+def job_changed(agent: Agent, event: JobEvent) -> None:
     if writer := agent.find(JobEventWriter):
         writer.add(event)

@@ -5,8 +5,8 @@ import errno
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, Literal
 
 from remora.api import (
@@ -28,6 +28,9 @@ _BETWEEN_WARNINGS_SECONDS = 60.0
 # limit does long work, such as running an installer, and may need a while to end that.
 _QUICK_CLEANUP_SECONDS = 0.25
 _SLOW_CLEANUP_SECONDS = 5.0
+
+_Outcome = tuple[Any, BaseException | None]
+"""A result or an error. Raised in a task, `SystemExit` would stop the event loop."""
 
 current_plugin: ContextVar["Plugin | None"] = ContextVar("current_plugin", default=None)
 """Whose hook, route or task is running. Tasks that those start inherit it."""
@@ -97,16 +100,36 @@ class Plugin:
     ) -> Any:
         """Run the plugin's code. Whatever goes wrong in it comes out as a `RemoraError`.
 
-        It gets a task of its own, which we can walk away from if it ignores cancellation.
         `deliberate` is a further kind of error that is an answer and not a fault.
         """
         if self.state != "running":
             raise self.unavailable()
-        limit = getattr(function, "remora_time_limit", limit)
+        context = copy_context()
+        result, error = context.run(_begin, self, function, arguments)
+        if result is not None and inspect.isawaitable(result):
+            limit = getattr(function, "remora_time_limit", limit)
+            result, error = await self._finish(what, result, limit, context)
+        if error is None:
+            return result
+        if isinstance(error, RemoraError | deliberate):
+            raise error
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise DiskFull("The agent's disk is full; make room and try again.")
+        if shortage := exhaustion(error):
+            if time.monotonic() > self._quiet_until:
+                self._quiet_until = time.monotonic() + _BETWEEN_WARNINGS_SECONDS
+                self.log.warning("%s failed: %s. %s", what, describe(error), shortage)
+            raise shortage
+        raise self.blame(f"{what} failed: {describe(error)}", error)
+
+    async def _finish(
+        self, what: str, work: Awaitable[Any], limit: float | None, context: Context
+    ) -> _Outcome:
+        """The work gets a task of its own, which we can leave if it ignores cancellation."""
         loop = asyncio.get_running_loop()
-        # Every hook and request comes through here, and `asyncio.wait` is measurably slower.
+        # Every request comes through here, and `asyncio.wait` is measurably slower.
         over = asyncio.Event()
-        task = loop.create_task(_outcome_of(self, over, function, *arguments))
+        task = loop.create_task(_outcome_of(work, over), context=context)
         timer = None if limit is None else loop.call_later(limit, over.set)
         self._calls.add(task)
         try:
@@ -124,19 +147,7 @@ class Plugin:
                 self._calls.discard(task)
         if cut_short:
             raise self.blame(f"{what} did not finish within {limit:g} s")
-        result, error = task.result()
-        if error is None:
-            return result
-        if isinstance(error, RemoraError | deliberate):
-            raise error
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise DiskFull("The agent's disk is full; make room and try again.")
-        if shortage := exhaustion(error):
-            if time.monotonic() > self._quiet_until:
-                self._quiet_until = time.monotonic() + _BETWEEN_WARNINGS_SECONDS
-                self.log.warning("%s failed: %s. %s", what, describe(error), shortage)
-            raise shortage
-        raise self.blame(f"{what} failed: {describe(error)}", error)
+        return task.result()
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
         if not inspect.isawaitable(work):
@@ -194,14 +205,17 @@ class Plugin:
                 self.report(f"the task {task.get_name()} did not end when it was cancelled")
 
 
-async def _outcome_of(
-    plugin: Plugin, over: asyncio.Event, function: Callable[..., Any], *arguments: Any
-) -> tuple[Any, BaseException | None]:
-    """Return the result or the error. Raised, `SystemExit` would stop the event loop."""
+def _begin(plugin: Plugin, function: Callable[..., Any], arguments: Sequence[Any]) -> _Outcome:
     current_plugin.set(plugin)
     try:
-        result = function(*arguments)
-        return await result if inspect.isawaitable(result) else result, None
+        return function(*arguments), None
+    except BaseException as error:
+        return None, error
+
+
+async def _outcome_of(work: Awaitable[Any], over: asyncio.Event) -> _Outcome:
+    try:
+        return await work, None
     except BaseException as error:
         return None, error
     finally:
