@@ -207,3 +207,28 @@ async def test_an_array_waits_while_the_plugin_is_off(start_agent, tmp_path):
     await agent.restart()
     await agent.wait_until("a", "SUCCEEDED")
     assert await counts(agent) == {"succeeded": 3}
+
+
+async def test_elements_keep_their_order_however_long_each_takes_to_accept(start_agent, tmp_path):
+    slow = """
+        @hookimpl
+        async def accept_job(job):
+            await asyncio.sleep(0.02 * (8 - job.element.index) if job.element else 0)
+    """
+    agent = await start_agent("--max-running-jobs=1", plugins=write_plugins(tmp_path, slow=slow))
+
+    await submit_array(agent, "0-7", f"echo $REMORA_ARRAY_INDEX >>{tmp_path}/order")
+
+    await agent.wait_until("a", "SUCCEEDED")
+    assert (tmp_path / "order").read_text().split() == [*"01234567"]
+
+
+async def test_an_array_says_why_it_waits_and_names_all_that_its_deadline_failed(start_agent):
+    agent = await start_agent("--max-running-jobs=1")
+    await agent.wait_until(await agent.submit("sleep 600"), "RUNNING")
+
+    await submit_array(agent, "0-9%2")
+    await submit_array(agent, "0-9%2", id="late", keys={"active-deadline-seconds": "0.5"})
+
+    await wait_for_message(agent, "a", "10 pending. a_0: Queued at position 1")
+    assert "Failed indices: 0-9" in (await agent.wait_until("late", "FAILED"))["message"]

@@ -111,7 +111,7 @@ async def test_by_default_only_a_jobs_own_limit_ends_its_wait(start_node):
 
     await running(node)
     job = await node.wait_until(await node.submit("true", **own_limit), "FAILED")
-    assert "did not start within 1.2 s. Queued at position 1" in job["message"]
+    assert "did not start within 1.2 s. Queued at position 2 of 2" in job["message"]
     await node.stop(holder)
     await node.wait_until(patient, "SUCCEEDED")
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from remora.api import Agent, Job, Jobs, JobStatus, NotFound, RemoraError, Unavailable
+from remora.api import Agent, Job, Jobs, JobStatus, NotFound, RemoraError, Unavailable, now_ms
 from remora.api.provisional import ArrayRecord, exhaustion, first_of, on_first_use
 from remora_plugins.arrays import summary
 from remora_plugins.arrays.elements import element_id, element_uid, new_element
@@ -21,6 +21,7 @@ from remora_plugins.arrays.spec import Spec
 from remora_plugins.arrays.table import ElementTable, Row
 from remora_plugins.arrays.window import window_size
 
+_MOMENT_MS = 1000
 _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 15.0
 
@@ -34,6 +35,7 @@ class ArrayRun:
         self._agent = agent
         self._jobs = agent.require(Jobs)
         self._record = record
+        self._spec = spec
         self._announce = announce
         self._table = ElementTable(agent.journal, array.uid)
         self._progress = Progress(array, self._table, self._jobs.log_path(array))
@@ -57,10 +59,21 @@ class ArrayRun:
     def view(self, array: Job) -> Job:
         progress = self._progress.now()
         note = self._obstacle and f"The next element waits. {self._obstacle}"
+        if not (note or progress.running):
+            note = self._first_wait()
         if array.stop_requested:
             note = "The array is being stopped."
         message = f"{summary.describe(progress)} {note or ''}".rstrip()
         return replace(array, array=progress, message=message)
+
+    def _first_wait(self) -> str | None:
+        """Say what the first element waits for, once it has waited for a moment."""
+        uid = element_uid(self._record.job.uid, min(self._here)) if self._here else None
+        first = self._jobs.by_uid(uid) if uid else None
+        made_at = first and first.element and first.element.made_at
+        if first and first.status is JobStatus.PENDING and now_ms() - (made_at or 0) > _MOMENT_MS:
+            return f"{first.id}: {first.message}"
+        return None
 
     def count_unmade(self) -> int:
         progress = self._progress.now()
@@ -80,7 +93,9 @@ class ArrayRun:
             return  # A run that was cut short has stored an element since. The next follows it.
 
         def concluded(array: Job) -> Job:
-            return summary.concluded(array, self._progress.now(), self._table, self._jobs)
+            return summary.concluded(
+                array, self._spec, self._progress.now(), self._table, self._jobs
+            )
 
         await self._record.change_with_retry(lambda array: array)  # A stop may be unwritten.
         # Before the record, because a follower of the log leaves once that is final.

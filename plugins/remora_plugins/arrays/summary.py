@@ -1,11 +1,14 @@
 """What an array's status, message and log say about its elements."""
 
+import heapq
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from remora.api import Job, Jobs, JobStatus, now_ms
 from remora.api.provisional import ArrayProgress
 from remora_plugins.arrays.elements import element_id, element_uid
-from remora_plugins.arrays.spec import format_indices
+from remora_plugins.arrays.spec import Spec, format_indices
 from remora_plugins.arrays.table import ElementTable, Row
 
 _MOST_PARTS = 30
@@ -27,10 +30,13 @@ def log_line(array_id: str, row: Row, progress: ArrayProgress) -> str:
     return f"[{progress.ended}/{progress.total}] {element_id(array_id, row.number)} {ending}"
 
 
-def concluded(array: Job, progress: ArrayProgress, table: ElementTable, jobs: Jobs) -> Job:
+def concluded(
+    array: Job, spec: Spec, progress: ArrayProgress, table: ElementTable, jobs: Jobs
+) -> Job:
     """Return the final record. Only a stop or the deadline leaves elements unmade."""
     status, error_type, reason = JobStatus.FAILED, "JOB_ARRAY_ELEMENT_FAILED", ""
     unmade, deadline = progress.pending, array.policy.active_deadline_seconds
+    failed: Iterable[int] = (row.number for row in table.rows(JobStatus.FAILED))
     if progress.succeeded == progress.total:
         status = JobStatus.SUCCEEDED
     elif array.stop_requested:
@@ -41,13 +47,13 @@ def concluded(array: Job, progress: ArrayProgress, table: ElementTable, jobs: Jo
             status = JobStatus.STOPPED
     elif deadline and (unmade or now_ms() >= array.start_time + deadline * 1000):
         progress = replace(progress, failed=progress.failed + unmade)
+        failed = heapq.merge(failed, table.without_a_row(spec))
         error_type = "JOB_DEADLINE_EXCEEDED"
         reason = f"The array ran past its active deadline of {deadline:g} s."
-    lines = [
-        describe(progress),
-        reason,
-        *(_failures(array, table, jobs) if progress.failed else ()),
-    ]
+    lines = [describe(progress), reason]
+    if progress.failed:
+        lines.append(f"Failed indices: {format_indices(failed, _MOST_PARTS)}")
+        lines.append(_first_failure(array, table, jobs))
     return replace(
         array,
         status=status,
@@ -59,12 +65,11 @@ def concluded(array: Job, progress: ArrayProgress, table: ElementTable, jobs: Jo
     )
 
 
-def _failures(array: Job, table: ElementTable, jobs: Jobs) -> list[str]:
+def _first_failure(array: Job, table: ElementTable, jobs: Jobs) -> str:
     first = next(table.rows(JobStatus.FAILED), None)
     if first is None:
-        return []
-    indices = format_indices((row.number for row in table.rows(JobStatus.FAILED)), _MOST_PARTS)
+        return ""
     record = jobs.by_uid(element_uid(array.uid, first.number))
     cause = record.message if record and record.status.final and record.message else first.cause
     id = element_id(array.id, first.number)
-    return [f"Failed indices: {indices}", f"{id}: {cause}" if cause else ""]
+    return f"{id}: {cause}" if cause else ""

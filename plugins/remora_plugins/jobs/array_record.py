@@ -1,6 +1,7 @@
 """An unfinished array: a job with no process and no place in the queue, which `Arrays` drives."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -9,6 +10,8 @@ from remora.api import Agent, Job, Statement, Unavailable
 from remora.api.provisional import Arrays
 from remora_plugins.jobs.record import LiveRecord, asked_to_stop
 from remora_plugins.jobs.repository import Repository
+
+AddElement = Callable[[Job, Statement, Callable[[], None]], Awaitable[None]]
 
 _FIRST_PAUSE_SECONDS = 1.0
 _LONGEST_PAUSE_SECONDS = 15.0
@@ -23,12 +26,13 @@ class LiveArray(LiveRecord):
         repository: Repository,
         job: Job,
         *,
-        add: Callable[[Job, Statement], Awaitable[None]],
+        add: AddElement,
         more_room: Callable[[], Awaitable[object]],
     ) -> None:
         super().__init__(repository, job)
         self._agent = agent
         self._add = add
+        self._adding = asyncio.Lock()
         self._more_room = more_room
         self.watching = repository.watching
         self.stopping = asyncio.Event()
@@ -37,7 +41,11 @@ class LiveArray(LiveRecord):
             self.stopping.set()
 
     async def add(self, element: Job, along_with: Statement) -> None:
-        await self._add(element, along_with)
+        # One at a time until its write is queued, so that elements keep their order.
+        await self._adding.acquire()
+        with contextlib.ExitStack() as turn:
+            turn.callback(self._adding.release)
+            await self._add(element, along_with, turn.close)
 
     async def more_room(self) -> None:
         await self._more_room()

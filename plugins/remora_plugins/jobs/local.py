@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -277,7 +277,12 @@ class LocalJobs:
         return home.address if home else None
 
     async def _accept(
-        self, job: Job, holds: Sequence[Hold], *along_with: Statement, claim: bool = False
+        self,
+        job: Job,
+        holds: Sequence[Hold],
+        *along_with: Statement,
+        claim: bool = False,
+        on_queued: Callable[[], None] = lambda: None,
     ) -> Job:
         self._queue.check_room(len(self._runs) + self._arriving)
         self._arriving += 1
@@ -285,7 +290,9 @@ class LocalJobs:
             holds = [*holds, *await hooks.accept_job(self._agent, job)]
             job = await self._arrays.accepted(job)
             async with await self._claim(job) if claim else contextlib.nullcontext():
-                return await asyncio.shield(self._store_and_begin(job, holds, along_with))
+                stored = asyncio.shield(self._store_and_begin(job, holds, along_with))
+                on_queued()
+                return await stored
         finally:
             self._arriving -= 1
 
@@ -321,10 +328,12 @@ class LocalJobs:
         self._runs[run.job.uid] = run
         self._agent.spawn(drive())
 
-    async def _add_element(self, element: Job, along_with: Statement) -> None:
+    async def _add_element(
+        self, element: Job, along_with: Statement, on_queued: Callable[[], None]
+    ) -> None:
         await self._queue.opened.wait()
         chosen = not requests.is_generated((element.metadata or {})[ARRAY_ID_KEY])
-        await self._accept(element, [], along_with, claim=chosen)
+        await self._accept(element, [], along_with, claim=chosen, on_queued=on_queued)
 
 
 def _unlink(paths: Sequence[Path]) -> None:

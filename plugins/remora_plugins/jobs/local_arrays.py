@@ -1,11 +1,10 @@
 """This agent's arrays, and their elements that have no record yet."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
-from remora.api import Agent, Job, Statement
+from remora.api import Agent, Job
 from remora.api.provisional import ARRAY_KEY, Arrays, elements_hold, first_of, split_element_id
-from remora_plugins.jobs.array_record import LiveArray
+from remora_plugins.jobs.array_record import AddElement, LiveArray
 from remora_plugins.jobs.repository import Repository
 
 # Within the time limit of a route.
@@ -13,9 +12,7 @@ _DELETION_SECONDS = 6
 
 
 class LocalArrays:
-    def __init__(
-        self, agent: Agent, repository: Repository, add: Callable[[Job, Statement], Awaitable[None]]
-    ) -> None:
+    def __init__(self, agent: Agent, repository: Repository, add: AddElement) -> None:
         self._agent = agent
         self._repository = repository
         self._add = add

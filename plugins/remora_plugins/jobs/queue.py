@@ -24,8 +24,8 @@ class Queue:
         self._arrivals = itertools.count()
         self._ranks: dict[str, Rank] = {}
         """Of each job that is in the queue or has a slot, by uid."""
-        self._in_order: list[Rank] = []
-        """The same ranks."""
+        self._queued: list[Rank] = []
+        """Those of them that have no slot, in order."""
         self._slot_free_since: dict[Rank, int] = {}
         self._undrained_at = 0
         self._turns: dict[Rank, asyncio.Event] = {}
@@ -43,8 +43,7 @@ class Queue:
         return len(self._running)
 
     def state(self) -> DrainState:
-        queued = len(self._ranks) - self.running
-        return DrainState(draining=self.draining, running=self.running, queued=queued)
+        return DrainState(draining=self.draining, running=self.running, queued=len(self._queued))
 
     def set_draining(self, draining: bool) -> None:
         if self.draining and not draining:
@@ -76,8 +75,9 @@ class Queue:
         if rank not in self._turns:
             scheduler = self._agent.find(Scheduler)
             return scheduler.hindrance(job) if scheduler else None
+        position = bisect.bisect_left(self._queued, rank) + 1
+        place = f"Queued at position {position} of {len(self._queued)}"
         ahead = bisect.bisect_left(self.waiting, rank)
-        place = f"Queued at position {ahead + 1} of {len(self.waiting)}"
         if self.draining:
             return Hindrance("drain", f"{place}: this node is drained.")
         if self.limit and self.running + self._kept + ahead >= self.limit:
@@ -96,14 +96,18 @@ class Queue:
         """Count a job as queued. Call `leave` when its attempt is over."""
         if job.uid not in self._ranks:
             self._ranks[job.uid] = rank
-            bisect.insort(self._in_order, rank)
+            bisect.insort(self._queued, rank)
 
     def occupy(self, rank: Rank) -> None:
         """Give a slot to a job that has joined, whatever the limit."""
-        self._running.add(rank)
+        if rank not in self._running:
+            self._running.add(rank)
+            _remove(self._queued, rank)
 
     def vacate(self, rank: Rank) -> None:
-        self._running.discard(rank)
+        if rank in self._running:
+            self._running.remove(rank)
+            bisect.insort(self._queued, rank)
         self.admit_soon()
 
     async def wait_for_slot(self, rank: Rank) -> None:
@@ -116,16 +120,16 @@ class Queue:
             await turn.wait()
         finally:
             if self._turns.pop(rank, None):
-                del self.waiting[bisect.bisect_left(self.waiting, rank)]
+                _remove(self.waiting, rank)
 
     def leave(self, job: Job) -> None:
         """`job` is the record from before its attempt ended."""
         if scheduler := self._agent.find(Scheduler):
             scheduler.left(job.attempt_key)
         if rank := self._ranks.pop(job.uid, None):
-            del self._in_order[bisect.bisect_left(self._in_order, rank)]
-            self._slot_free_since.pop(rank, None)
             self.vacate(rank)
+            _remove(self._queued, rank)
+            self._slot_free_since.pop(rank, None)
 
     def admit_soon(self) -> None:
         # Not at once, so that the jobs which a restart brings back are all ranked first.
@@ -141,11 +145,14 @@ class Queue:
             if self.limit and self.running + self._kept >= self.limit:
                 break
             rank = self.waiting.pop(0)
-            self._running.add(rank)
+            self.occupy(rank)
             self._turns.pop(rank).set()
-        without_a_slot = (rank for rank in self._in_order if rank not in self._running)
-        for rank in itertools.islice(without_a_slot, max(self.limit - self.running, 0)):
+        for rank in self._queued[: max(self.limit - self.running, 0)]:
             self._slot_free_since.setdefault(rank, now_ms())
+
+
+def _remove(ranks: list[Rank], rank: Rank) -> None:
+    del ranks[bisect.bisect_left(ranks, rank)]
 
 
 class QueueFull(Unavailable):

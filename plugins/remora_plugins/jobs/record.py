@@ -59,11 +59,13 @@ class LiveRecord:
         """Record an edit with the next change, or in a moment if none comes."""
 
         def write_if_still_due() -> None:
-            if self._deferred is edit:
+            if self._deferred is edit and self._lock.locked():  # That write will probably have it.
+                loop.call_later(_DEFER_SECONDS, write_if_still_due)
+            elif self._deferred is edit:
                 agent.spawn(self.change_with_retry(lambda job: job))
 
-        self._deferred = edit
-        asyncio.get_running_loop().call_later(_DEFER_SECONDS, write_if_still_due)
+        loop, self._deferred = asyncio.get_running_loop(), edit
+        loop.call_later(_DEFER_SECONDS, write_if_still_due)
 
     async def change_with_retry(self, edit: Edit, moved: Sequence[Hold] = ()) -> None:
         """Record something that has happened already, retrying while the journal is unavailable."""

@@ -22,7 +22,7 @@ _SHOWN = 50
 _SHOWN_AS_JSON = 1000
 _CAUSES = {
     "slot": "a slot",
-    "drain": "a drain to end",
+    "drain": "a drain to be undone",
     "turn": "its turn",
     "no_node": "a node that fits",
     "no_agent": "an agent",
@@ -85,7 +85,7 @@ def _print_gaps(reply: QueueReply) -> None:
 
 def _node_row(node: QueueNode) -> list[object]:
     limit = {None: "?", 0: "any number"}.get(node.max_running, node.max_running)
-    state, slots = "draining" if node.draining else "open", f"{node.running_count} of {limit}"
+    state, slots = "drained" if node.draining else "open", f"{node.running_count} of {limit}"
     return [node.name, state, slots, sum(node.waiting_counts.values()), _amounts(node.held)]
 
 

@@ -17,7 +17,7 @@ from remora.api import (
     Resources,
     Unavailable,
 )
-from remora.api.provisional import GPU_VARIABLE, Placement, WaitCause, listed_gpus
+from remora.api.provisional import GPU_VARIABLE, Placement, WaitCause, home_cluster, listed_gpus
 from remora_plugins.resources import reasons
 from remora_plugins.resources.amounts import (
     UNITS_IN_ONE,
@@ -165,6 +165,8 @@ class Ledger(Scheduler):
             has = labels or "no labels"
         else:
             has = self._describe_total(wanted)
+        if self._agent.store.shared and not (elsewhere or home_cluster(self._agent)):
+            elsewhere = ", and it was not submitted with --anywhere"
         return (
             f"The job needs {describe(wanted)} and can never start, because this node has "
             f"{has}{elsewhere}; ask for less, or declare more in the agent's [resources]."

@@ -58,7 +58,9 @@ def download_and_report(
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     copies = [copy for copy in client.download(id, *paths, to=to, force=force) if not copy.is_dir()]
     size = format_size(sum(copy.lstat().st_size for copy in copies))
-    print_notice(f"Downloaded {len(copies)} file{'s' * (len(copies) != 1)} ({size}) to {to}.")
+    print_notice(
+        f"Downloaded {len(copies)} file{'s' * (len(copies) != 1)} ({size}) to {str(to)!r}."
+    )
 
 
 def _row(file: JobFile) -> list[object]:

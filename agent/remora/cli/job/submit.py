@@ -86,7 +86,7 @@ def _parse_size(text: str) -> int:
     "--start-timeout",
     type=Duration.parse,
     metavar="DURATION",
-    help="Fail the job if it waits this long for its resources; 0 never does.",
+    help="Fail the job if it waits this long in the queue; 0 never does.",
 )
 @click.option("--priority", type=int, metavar="N", help="Higher leaves the queue first [0].")
 @click.option(

@@ -6,7 +6,7 @@ const PAGE = 10;
 const MOST = 1000;
 const CAUSES = {
   slot: "a slot",
-  drain: "a drain to end",
+  drain: "a drain to be undone",
   turn: "its turn",
   no_node: "a node that fits",
   no_agent: "an agent",
@@ -67,7 +67,7 @@ function slots(node) {
     node.max_running ? `${node.running_count} of ${node.max_running} slots` : `${node.running_count} running`,
     amounts(node.held).join(", "),
     `${waiting.toLocaleString()} waiting`,
-    node.draining && "draining",
+    node.draining && "drained",
   ];
   return element("li", {}, span("name", node.name), ` ${parts.filter(Boolean).join(" · ")}`);
 }
