@@ -24,7 +24,7 @@ def conclusion(*attempts, processes=(), **known):
     driver = SimpleNamespace(id="01", alive=True, start_time=0)
     facts = Facts(
         id="a",
-        job=SimpleNamespace(status=JobStatus.RUNNING),
+        job=SimpleNamespace(status=JobStatus.RUNNING, metadata=None),
         node="head",
         began=0,
         time=61_000,

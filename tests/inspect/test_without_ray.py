@@ -62,6 +62,7 @@ async def test_a_job_that_has_not_started_says_what_it_waits_for(start_agent, in
     found = await inspections.saying(reserving, "The job has not started (waiting for 1 CPU")
     assert (found["cause"], found["processes"]) == ("not_started", [])
 
+    await agent.wait_until(await agent.submit("sleep 3600"), "RUNNING")
     queued = await agent.submit("true")
     await inspections.saying(queued, "this node runs at most 2 at once).")
 
