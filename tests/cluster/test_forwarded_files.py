@@ -36,7 +36,9 @@ async def serving(redis, start_agent, tmp_path):
     """Gives the agent that has the file, another agent, and the file's path on both."""
     (tmp_path / "served").write_text("0123456789")
     plugins = write_plugins(tmp_path, files=FILES)
-    owner, other = await start_fleet(redis, start_agent, "ab", plugins=plugins)
+    # sendfile would read the disk on the event loop, and a slow read can cost the heartbeat.
+    env = {"AIOHTTP_NOSENDFILE": "1"}
+    owner, other = await start_fleet(redis, start_agent, "ab", plugins=plugins, env=env)
     return owner, other, f"/files/{await owner.submit('true')}/"
 
 
@@ -82,10 +84,10 @@ async def test_2_gb_pass_at_the_readers_pace_in_little_memory(serving, tmp_path)
     with (tmp_path / "served").open("wb") as file:
         file.truncate(2**31)
     source, relay = psutil.Process(owner.pid), psutil.Process(other.pid)
-    before, positions = relay.memory_info().rss, []
+    before, read_before, positions = relay.memory_info().rss, source.io_counters().read_chars, []
 
     def sending_has_stalled():
-        positions.append(source.io_counters().write_chars // 2**20)
+        positions.append((source.io_counters().read_chars - read_before) // 2**20)
         return len(positions) > 10 and positions[-1] == positions[-10]
 
     async with other.session.get(other.url + path, headers=other.auth) as reply:

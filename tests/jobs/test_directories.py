@@ -40,7 +40,7 @@ async def test_files_last_as_long_as_the_record_and_no_job_sees_anothers(agent):
 
     directory = await directory_of(agent, "first")
     assert (directory / "a/b/c").read_text() == "1\n"
-    assert list(directory.parent.iterdir()) == [directory]
+    await eventually(lambda: list(directory.parent.iterdir()) == [directory])
     assert [(await record(agent, id))["files"] for id in ("first", "empty")] == ["kept", None]
 
     await delete(agent, "first")

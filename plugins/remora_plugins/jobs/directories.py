@@ -32,24 +32,24 @@ class Directories:
         self._removing_empty = asyncio.Lock()
 
     def of(self, job: Job) -> Path:
-        # In format 1, every attempt had its own, and one of those may still be running.
-        lasting = job.policy.keep_files and not self._has(job.attempt_key)
-        return self.root / (job.uid if lasting else job.attempt_key)
+        return self.root / self._name_of(job)
 
-    async def make_ready(self, job: Job) -> bool:
-        """Return whether the directory has the files of an earlier attempt."""
+    async def make_ready(self, job: Job) -> tuple[Path, bool]:
+        """Return the directory, and whether it has the files of an earlier attempt."""
         directory = self.of(job)
         if job.files and _is_directory(directory) and not is_empty(directory):
-            return True
-        if os.path.lexists(directory):  # An earlier preparation was cut short, or has failed.
+            return directory, True
+        try:
+            directory.mkdir(parents=True)
+        except FileExistsError:  # An earlier preparation was cut short, or has failed.
             await remove_tree(self._agent, directory)
             directory = self.of(job)
-        directory.mkdir(parents=True, exist_ok=True)
-        return False
+            directory.mkdir(parents=True, exist_ok=True)
+        return directory, False
 
     def close_attempt(self, job: Job, *, started: bool) -> bool:
         """Return whether the job has a directory to keep."""
-        directory = self.of(job)
+        directory = f"{self.root}/{self._name_of(job)}"
         with contextlib.suppress(OSError):
             if not may_have_left_actors(job) and is_empty(directory):
                 # Freeing its block may wait for the disk, so it goes later, with its attempt.
@@ -59,7 +59,7 @@ class Directories:
         if not (job.policy.keep_files and (started or job.files) and _is_directory(directory)):
             return False
         with contextlib.suppress(OSError):
-            directory.rename(self.root / job.uid)
+            os.rename(directory, self.root / job.uid)
         return True
 
     def note(self, job: Job, *, live: bool) -> list[Statement]:
@@ -92,6 +92,11 @@ class Directories:
             await self._agent.journal.write((_NOTE, [attempt_key, "unwanted", now_ms()]))
             self.noted.set()
 
+    def _name_of(self, job: Job) -> str:
+        # In format 1, every attempt had its own, and one of those may still be running.
+        lasting = job.policy.keep_files and not self._has(job.attempt_key)
+        return job.uid if lasting else job.attempt_key
+
     def _has(self, name: str) -> bool:
         # Each job asks this several times, and pathlib would take longer than the system call.
         return os.access(f"{self.root}/{name}", os.F_OK, follow_symlinks=False)
@@ -101,7 +106,7 @@ def may_have_left_actors(job: Job) -> bool:
     return bool(job.drivers or job.drivers_unknown)
 
 
-def is_empty(directory: Path) -> bool:
+def is_empty(directory: Path | str) -> bool:
     try:
         with os.scandir(directory) as entries:
             return next(entries, None) is None
@@ -115,5 +120,5 @@ def _remove_if_empty(paths: Iterable[str]) -> None:
             os.rmdir(path)
 
 
-def _is_directory(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+def _is_directory(path: Path | str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)

@@ -47,7 +47,7 @@ async def prepare(
         await agent.holds.take([hold])
     settings = agent.settings(JobSettings)
     shared = await shared_directory(agent, job)
-    resumed = not shared and await directories.make_ready(job)
+    directory, resumed = (shared, False) if shared else await directories.make_ready(job)
     own = {
         "PYTHONUNBUFFERED": "1",
         "REMORA_JOB_ID": job.id,
@@ -56,7 +56,7 @@ async def prepare(
         **(job.element.variables() if job.element else {}),
     }
     launch = Launch(
-        directory=shared or directories.of(job),
+        directory=directory,
         env={**agent.child_environment(), **own, **_of_cluster(agent, job), **placement.env},
         worker_runtime_env=job.runtime_env or {},
         log=log,

@@ -12,6 +12,8 @@ Edit = Callable[[Job], Job]
 
 _RETRY_SECONDS = 0.5
 _DEFER_SECONDS = 0.005
+# An array keeps the agent busy, so that it sees a short element's exit later.
+_DEFER_FOR_ELEMENTS_SECONDS = 0.05
 
 
 def asked_to_stop(job: Job, failure: str | None) -> Job:
@@ -65,7 +67,8 @@ class LiveRecord:
                 agent.spawn(self.change_with_retry(lambda job: job))
 
         loop, self._deferred = asyncio.get_running_loop(), edit
-        loop.call_later(_DEFER_SECONDS, write_if_still_due)
+        seconds = _DEFER_FOR_ELEMENTS_SECONDS if self.job.element else _DEFER_SECONDS
+        loop.call_later(seconds, write_if_still_due)
 
     async def change_with_retry(self, edit: Edit, moved: Sequence[Hold] = ()) -> None:
         """Record something that has happened already, retrying while the journal is unavailable."""

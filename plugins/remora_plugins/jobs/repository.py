@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ _NEXT = {
     JobStatus.STOPPED: {JobStatus.STOPPED},
 }
 _SEQUENCE = "(SELECT sequence FROM job_state)"
+_INSERT_EVENT = f"INSERT INTO job_events VALUES ({_SEQUENCE} + ?, ?)"
 _TRIM_EVENTS = f"""
     DELETE FROM job_events WHERE sequence <= (
         SELECT max(sequence - {EVENTS_KEPT_FOR_PLUGINS}, min(
@@ -136,8 +138,8 @@ class Repository:
         for_collector = (
             self.directories.note(new, live=live) if new.status.final or not live else []
         )
-        statements = [s for job in passed for s in self._next_in_sequence(_event(old, job))]
-        statements += [*self._next_in_sequence(event), *self._statements(old, new)]
+        events = [*(_event(old, job) for job in passed), event]
+        statements = [*self._advance_sequence(events), *self._statements(old, new)]
         statements += [*for_collector, *along_with]
         try:
             if owners := self._owners_to_release(old, new):
@@ -147,7 +149,7 @@ class Repository:
         except sqlite3.IntegrityError:
             raise DuplicateId(new.id) from None
 
-        self.sequence += len(passed) + 1  # As the transaction has done. Nothing else moves it.
+        self.sequence += len(events)  # As the transaction has done. Nothing else moves it.
         self._changed.set()
         self._changed = asyncio.Event()
         if for_collector:
@@ -174,12 +176,14 @@ class Repository:
         refused = old.handing_to and not new.handing_to
         return [old.attempt_key] if refused or new.attempt != old.attempt else []
 
-    def _next_in_sequence(self, event: JobEvent | None) -> Iterator[Statement]:
-        yield "UPDATE job_state SET sequence = sequence + 1", ()
-        if event:
-            yield f"INSERT INTO job_events VALUES ({_SEQUENCE}, ?)", [msgspec.json.encode(event)]
-            if next(self._events_written) % _EVENTS_BETWEEN_TRIMS == 0:
-                yield _TRIM_EVENTS, ()
+    def _advance_sequence(self, events: Sequence[JobEvent | None]) -> Iterator[Statement]:
+        """Each change takes a number, whether or not it has an event."""
+        for step, event in enumerate(events, start=1):
+            if event:
+                yield _INSERT_EVENT, (step, msgspec.json.encode(event))
+                if next(self._events_written) % _EVENTS_BETWEEN_TRIMS == 0:
+                    yield _TRIM_EVENTS, ()
+        yield "UPDATE job_state SET sequence = sequence + ?", [len(events)]
 
     def _statements(self, old: Job | None, new: Job) -> Iterator[Statement]:
         live = self._is_live(new)
@@ -202,7 +206,7 @@ class Repository:
 
     def _log_bytes_on_disk(self, job: Job) -> int:
         try:
-            log = self.log_path(job).stat()
+            log = os.stat(f"{self._logs}/{job.uid}.log")
         except FileNotFoundError:
             return 0
         return min(log.st_size, log.st_blocks * 512)

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import signal
+from collections import deque
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -18,6 +19,7 @@ from remora.host.processes.watcher import Watcher
 from remora.shim import procfs, record
 
 _LAUNCH_TRIES = 3
+_RECENT_KEPT = 128
 _STOP_AGAIN_SECONDS = 0.2
 _LONGEST_CHECK_SECONDS = 30.0
 
@@ -126,8 +128,9 @@ class ShimTree:
         return None
 
     def _exit(self) -> TreeExit | None:
-        with contextlib.suppress(FileNotFoundError):
-            self._ended = self._ended or _exit_in(procfs.read_file(self._path))
+        if self._ended is None:
+            with contextlib.suppress(FileNotFoundError):
+                self._ended = _exit_in(procfs.read_file(self._path))
         return self._ended
 
 
@@ -147,6 +150,8 @@ class ShimTrees:
         self._pool = ShimPool(directory / ".launching")
         # One object for each tree, so that all its holders know of its exit without the record.
         self._known = WeakValueDictionary[str, ShimTree]()
+        # A short tree is removed soon after its holders are gone, and then need not be read again.
+        self._recent = deque[ShimTree](maxlen=_RECENT_KEPT)
         self._boot = procfs.boot_id()
 
     async def open(self) -> None:
@@ -187,6 +192,7 @@ class ShimTrees:
                 problem = kind(f"A process could not be started: {error.strerror}.")
                 raise exhaustion(error) or problem from None
             if tree := self.find(spec.name):
+                self._recent.append(tree)
                 return tree
         raise Exhausted("processes or memory")  # The spawner exits when it cannot fork.
 

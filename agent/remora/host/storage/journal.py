@@ -55,7 +55,8 @@ class SqliteJournal:
                 self._scanner = self._connect("ro")
         except Unavailable as error:
             raise StartupError(str(error)) from None
-        self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._writes: queue.SimpleQueue[list[_Write] | None] = queue.SimpleQueue()
+        self._gathered: list[_Write] = []
         self._write_thread = threading.Thread(target=self._keep_writing, name="journal-write")
         self._write_thread.start()
         self._scan_thread = ThreadPoolExecutor(1, "journal-scan")
@@ -72,8 +73,11 @@ class SqliteJournal:
                 self._writer.execute("REPLACE INTO migrations VALUES (?, ?)", (owner, number))
 
     async def write(self, *statements: Statement) -> int:
-        done: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        self._writes.put((statements, done))
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[int] = loop.create_future()
+        if not self._gathered:  # The writes of one turn of the loop share a sync.
+            loop.call_soon(self._hand_to_writer)
+        self._gathered.append((statements, done))
         return await done
 
     def read(self, sql: str, *parameters: object) -> list[Any]:
@@ -86,6 +90,7 @@ class SqliteJournal:
         )
 
     def close(self) -> None:
+        self._hand_to_writer()
         self._writes.put(None)
         self._write_thread.join()
         self._scan_thread.shutdown(cancel_futures=True)
@@ -123,6 +128,10 @@ class SqliteJournal:
                 if verdict != "ok":
                     raise self._damaged(verdict.splitlines()[-1])
 
+    def _hand_to_writer(self) -> None:
+        self._writes.put(self._gathered)
+        self._gathered = []
+
     def _keep_writing(self) -> None:
         """Whatever has queued up during one sync shares the next."""
         closing = False
@@ -135,7 +144,7 @@ class SqliteJournal:
             while not self._writes.empty():
                 queued.append(self._writes.get())
             closing = None in queued
-            if writes := [write for write in queued if write]:
+            if writes := [write for gathered in queued for write in gathered or ()]:
                 outcomes = self._commit_each([statements for statements, _ in writes])
                 waiting = [done for _, done in writes]
                 waiting[0].get_loop().call_soon_threadsafe(_settle, waiting, outcomes)
