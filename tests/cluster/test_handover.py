@@ -153,6 +153,28 @@ async def test_a_job_that_both_agents_have_is_listed_once(scene, redis, start_ag
         assert [job["node"] for job in (await agent.get("/remora/v1/jobs"))["jobs"]] == ["b"]
 
 
+async def test_a_job_that_has_run_is_not_pending_where_its_offer_is_still_open(
+    scene, redis, start_agent, options
+):
+    [c] = await start_fleet(redis, start_agent, "c", **options)
+    await scene.submit_and_hold_the_offer()
+    await scene.a.kill()
+    scene.let_offers_through()
+    await eventually(lambda: scene.lines("released"))
+    # An agent considers one offer at a time, so this one holds up a's repeated offer.
+    (scene.directory / "offered").unlink()
+    (scene.directory / "hold-offers").touch()
+    await c.submit("true", entrypoint_num_cpus=1)
+    await eventually((scene.directory / "offered").exists)
+    await scene.a.start()
+
+    for agent in (scene.a, c):
+        assert (await agent.get("/api/jobs/job"))["status"] == "SUCCEEDED"
+        assert await agent.logs("job") == "b\n"
+    [waiting] = (await scene.a.get("/remora/v1/node/queue"))["waiting"]
+    assert waiting["cause"] == "hand_over"
+
+
 async def test_a_stop_in_mid_offer_reaches_the_new_owner(scene):
     await scene.submit_and_hold_the_offer(then="sleep 300")
 

@@ -124,3 +124,7 @@ class Cluster(Protocol):
     @provisional
     async def hand_over(self, record: JobRecord, holds: Sequence[Hold]) -> None:
         """Offer a job to the agent in its `handing_to`, and record the answer."""
+
+    @provisional
+    async def follow_offer(self, job: Job) -> Job | None:
+        """Return the record of the agent in `handing_to`, if that has accepted the job by now."""

@@ -22,6 +22,8 @@ _CLAIM_TRIES = 3
 _UNPUBLISHED_MS = 2000
 _UNPUBLISHED_KEPT = 10_000
 _EVICTION_MS = 30_000
+# Less than a peer waits for our own answer.
+_FOLLOW_OFFER_SECONDS = 0.5
 
 
 class JobLookup(msgspec.Struct):
@@ -102,7 +104,18 @@ class Claims:
         if job is None or job.deleted:
             await self._publisher.drop_stale_claim(jobs, lookup.id)
             return LookupResult()
+        job = await self.follow_offer(job) or job
         return LookupResult(await jobs.refreshed(job) if job.owner == self._agent.id else job)
+
+    async def follow_offer(self, job: Job) -> Job | None:
+        """A peer may have accepted the job, and even run it, before its answer gets here."""
+        if job.handing_to:
+            with contextlib.suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(_FOLLOW_OFFER_SECONDS):
+                    peer = await self._membership.get(job.handing_to)
+                    if peer.state != "dead":
+                        return (await self._call(peer, JobLookup(job.id, job.uid))).job
+        return None
 
     async def delete_for_dead_owner(self, job: Job) -> None:
         # Without its cursor, an owner that does return publishes the job again.

@@ -43,6 +43,7 @@ class SharedCluster:
         self.claim = self._claims.claim
         self.find = self._claims.find
         self.answer = self._claims.answer
+        self.follow_offer = self._claims.follow_offer
         self.forget = functools.partial(forget, agent, self._membership)
         self.hand_over = functools.partial(handover.offer, agent, self._membership)
         self.jobs = listing.all_jobs

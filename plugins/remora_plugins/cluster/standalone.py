@@ -36,5 +36,8 @@ class Standalone:
     async def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise Unavailable("This agent runs alone, so there is no other to ask.")
 
+    async def follow_offer(self, job: Job) -> Job | None:
+        return None
+
     # `hand_over` too: an offer from our time in a cluster may have been taken, so its job waits.
     node = get = call = forward = forward_job = relay_log = stop = delete = hand_over = _refuse

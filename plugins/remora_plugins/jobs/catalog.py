@@ -151,9 +151,11 @@ class Catalog(LocalJobs):
         raise no_such_job(id)
 
     async def _submission(self, id: str) -> Job | None:
-        if job := self.get(id):
+        job, cluster = self.get(id), self._agent.find(Cluster)
+        if job and job.handing_to and cluster:
+            job = await cluster.follow_offer(job) or self.get(id)  # It may have moved meanwhile.
+        if job:
             return job
-        cluster = self._agent.find(Cluster)
         try:
             job = await cluster.find(id) if cluster else None
         except Unavailable:
