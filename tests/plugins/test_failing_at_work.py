@@ -337,6 +337,26 @@ async def test_a_plugin_that_blocks_the_event_loop_is_named(start_with, tmp_path
     await assert_the_rest_serves(agent)
 
 
+async def test_a_plain_hook_that_blocks_is_named_and_not_its_caller(start_with, tmp_path):
+    source = f"""
+        import os
+
+        @hookimpl
+        def job_changed(event):
+            while not os.path.exists("{tmp_path}/go"):
+                time.sleep(0.01)
+    """
+    agent = await start_with(bad=source)
+
+    submit = asyncio.create_task(agent.submit("true"))
+    await eventually(lambda: "has blocked the event loop" in agent.output)
+    (tmp_path / "go").touch()
+    await submit
+
+    assert "remora.bad: it has blocked the event loop" in agent.output
+    await assert_the_rest_serves(agent)
+
+
 async def test_no_text_keeps_a_record_from_being_written(start_with, tmp_path):
     agent = await start_with(bad=OBEDIENT)
     odd = r"b'caf\xe9'.decode(errors='surrogateescape')"

@@ -73,6 +73,29 @@ async def test_a_failed_plugin_catches_up_however_far_behind(agent, tmp_path):
     assert await heard_up_to(tmp_path, "second") == events_of("first", "second")
 
 
+async def test_a_backlog_for_a_plain_hook_lets_other_work_run(start_agent, tmp_path):
+    plain = """
+        import os
+        assert not os.environ.get("BROKEN")
+
+        @hookimpl
+        def job_changed(event):
+            print("> event", flush=True)
+            asyncio.get_running_loop().call_soon(lambda: print("> other", flush=True))
+    """
+    agent = await start_agent(plugins=write_plugins(tmp_path, plain=plain))
+    agent.env["BROKEN"] = "1"
+    await agent.restart()
+    await agent.run("true")
+
+    agent.env.clear()
+    await agent.restart()
+
+    await eventually(lambda: agent.output.count("> other") == 3)
+    lines = [line for line in agent.output.splitlines() if line.startswith("> ")]
+    assert lines == ["> event", "> other"] * 3
+
+
 async def test_a_plugin_hears_nothing_of_the_time_that_it_was_off(agent, tmp_path):
     agent.env["REMORA_LISTENER_ENABLED"] = "false"
     await agent.restart()

@@ -65,6 +65,7 @@ class Notifier:
                     await self._deliver(hook, event)
                 self._cursors[plugin] = event.sequence
                 self._advanced.set()
+                await asyncio.sleep(0)  # A plain hook never yields, and a backlog can be long.
             if len(events) < _BATCH:
                 await asyncio.sleep(_BETWEEN_ROUNDS_SECONDS)
                 await new_event.wait()

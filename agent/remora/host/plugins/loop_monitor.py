@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import sys
 import threading
@@ -10,11 +11,13 @@ import traceback
 from collections.abc import Iterator
 
 from remora.host.plugins.attribution import Attribution
+from remora.host.plugins.plugin import begin_call
 
 log = logging.getLogger("remora")
 
 _BLOCKED_SECONDS = 2
 _RUNS_A_CALLBACK = asyncio.Handle._run.__code__
+_CALLS_A_PLUGIN = begin_call.__code__
 
 
 @contextlib.contextmanager
@@ -40,7 +43,9 @@ def _sample(loop_thread: int, attribution: Attribution, done: threading.Event) -
         earlier, earlier_cpu, cpu = callback, cpu, time.clock_gettime(cpu_clock)
         # A call that keeps the GIL blocks this thread too, and shows only in the loop's CPU time.
         if callback and (repeats == _BLOCKED_SECONDS or cpu - earlier_cpu > _BLOCKED_SECONDS):
-            plugin = attribution.first_in(reversed(stack))
+            # A plain hook runs on the stack of the plugin that has called it.
+            inner = list(itertools.takewhile(lambda at: at[0].f_code is not _CALLS_A_PLUGIN, stack))
+            plugin = attribution.first_in(reversed(inner))
             own = (entry for entry in stack if attribution.first_in([entry]) is plugin)
             frame, line = next(own)
             problem = (

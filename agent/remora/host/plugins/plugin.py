@@ -105,7 +105,7 @@ class Plugin:
         if self.state != "running":
             raise self.unavailable()
         context = copy_context()
-        result, error = context.run(_begin, self, function, arguments)
+        result, error = context.run(begin_call, self, function, arguments)
         if result is not None and inspect.isawaitable(result):
             limit = getattr(function, "remora_time_limit", limit)
             result, error = await self._finish(what, result, limit, context)
@@ -205,7 +205,7 @@ class Plugin:
                 self.report(f"the task {task.get_name()} did not end when it was cancelled")
 
 
-def _begin(plugin: Plugin, function: Callable[..., Any], arguments: Sequence[Any]) -> _Outcome:
+def begin_call(plugin: Plugin, function: Callable[..., Any], arguments: Sequence[Any]) -> _Outcome:
     current_plugin.set(plugin)
     try:
         return function(*arguments), None
