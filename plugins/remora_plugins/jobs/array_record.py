@@ -45,6 +45,8 @@ class LiveArray(LiveRecord):
         await self._adding.acquire()
         with contextlib.ExitStack() as turn:
             turn.callback(self._adding.release)
+            if self.stopping.is_set():
+                raise Unavailable("The array is being stopped.")
             await self._add(element, along_with, turn.close)
 
     async def more_room(self) -> None:

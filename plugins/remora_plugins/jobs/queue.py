@@ -8,6 +8,8 @@ from remora.api import Agent, Job, Unavailable, now_ms
 from remora.api.provisional import DrainState, Hindrance, Rank, Scheduler
 from remora_plugins.jobs.settings import JobSettings
 
+_LAUNCHES_AT_ONCE = 16
+
 
 def needs_scheduler(agent: Agent, job: Job) -> bool:
     """Whether a job needs more than a slot here: resources, or the choice of a node."""
@@ -35,6 +37,8 @@ class Queue:
         self.limit = settings.max_running
         self.draining = draining
         self.waiting: list[Rank] = []
+        self.launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
+        """A launch cannot be called back, so a crowd of jobs waits here, where a stop counts."""
         self.opened = asyncio.Event()
         """Set once the agent's start-up has succeeded. No job may start before that."""
 

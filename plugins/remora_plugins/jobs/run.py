@@ -210,8 +210,11 @@ class Run:
                     lambda job: replace(job, handing_to=ready.agent_id)
                 )
                 return None
-            self._launching, self._directory = True, ready.directory
-            self._tree, self._launching = await self._agent.trees.start(ready), False
+            async with self._queue.launches:
+                if self._stopping:
+                    return outcomes.stopped_before_start()
+                self._launching, self._directory = True, ready.directory
+                self._tree, self._launching = await self._agent.trees.start(ready), False
         if self._stopping:
             self._tree.stop()
         if self._record.latest.status is JobStatus.PENDING:
