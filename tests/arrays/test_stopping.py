@@ -21,7 +21,7 @@ async def test_elements_that_wait_their_turn_to_be_made_are_not(start_agent, tmp
     await submit_array(agent, "0-49%50", "sleep 600")
     await eventually(lambda: "accepting a_0" in agent.output)
 
-    assert (await agent.request("POST", "/api/jobs/a/stop")).json() == {"stopped": True}
+    assert await agent.stop("a") is True
     (tmp_path / "gate").touch()
 
     await agent.wait_until("a", "STOPPED")
@@ -46,7 +46,7 @@ async def test_elements_that_wait_their_turn_to_be_launched_are_not(start_agent,
     try:
         await submit_array(agent, "0-59%60", "sleep 600")
         await eventually(lambda: agent.output.count("preparing a_") == 60)
-        await agent.request("POST", "/api/jobs/a/stop")
+        await agent.stop("a")
         await eventually(all_have_heard)
     finally:
         spawner.resume()

@@ -8,6 +8,7 @@ from remora.api import Agent, Job, Unavailable, now_ms
 from remora.api.provisional import DrainState, Hindrance, Rank, Scheduler
 from remora_plugins.jobs.settings import JobSettings
 
+# More than the host launches at once, so that it always has the next one ready.
 _LAUNCHES_AT_ONCE = 16
 
 
