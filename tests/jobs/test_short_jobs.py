@@ -3,7 +3,7 @@
 import pytest
 
 from remora.testing import eventually
-from support.jobs import record, wait_for_output
+from support.jobs import record, wait_for_message, wait_for_output
 from support.plugins import write_plugins
 
 # Makes every job count as very short, however slow the machine is.
@@ -64,3 +64,19 @@ async def test_a_crash_before_the_start_is_written_does_not_run_the_job_again(ag
     await agent.wait_until(id, "STOPPED")
     assert await agent.logs(id) == "ready\n"
     assert len((await record(agent, id))["attempts"]) == 1
+
+
+async def test_a_job_is_running_while_a_plugin_works_on_its_results(start_agent, tmp_path):
+    shipper = """
+        import asyncio
+
+        @hookimpl
+        @time_limit(None)
+        async def after_attempt():
+            await asyncio.Event().wait()
+    """
+    agent = await start_agent(plugins=write_plugins(tmp_path, listener=LISTENER, shipper=shipper))
+
+    id = await agent.submit("true")
+
+    assert (await wait_for_message(agent, id, "'shipper' is at work"))["status"] == "RUNNING"

@@ -64,11 +64,14 @@ class LiveRecord:
             if self._deferred is edit and self._lock.locked():  # That write will probably have it.
                 loop.call_later(_DEFER_SECONDS, write_if_still_due)
             elif self._deferred is edit:
-                agent.spawn(self.change_with_retry(lambda job: job))
+                agent.spawn(self.write_deferred())
 
         loop, self._deferred = asyncio.get_running_loop(), edit
         seconds = _DEFER_FOR_ELEMENTS_SECONDS if self.job.element else _DEFER_SECONDS
         loop.call_later(seconds, write_if_still_due)
+
+    async def write_deferred(self) -> None:
+        await self.change_with_retry(lambda job: job)
 
     async def change_with_retry(self, edit: Edit, moved: Sequence[Hold] = ()) -> None:
         """Record something that has happened already, retrying while the journal is unavailable."""

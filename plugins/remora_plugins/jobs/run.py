@@ -329,7 +329,9 @@ class Run:
 
         started = latest.status is JobStatus.RUNNING
         failures = ""
-        if started:
+        if started and self._agent.implementations("after_attempt"):
+            # A hook may take long, and meanwhile the job must not look as if it had yet to start.
+            await self._record.write_deferred()
             directory = Path(self._directory or latest.directory or self._directories.of(latest))
             failures = await hooks.after_attempt(
                 self._agent, concluded(self._record.latest), directory, self._explain
