@@ -12,13 +12,13 @@ from support.processes import until_exists
 from support.ray import Ray
 from support.reservations import (
     in_driver,
-    nothing_is_reserved,
     noting,
     priority,
     reserved,
     running,
     says,
     start_order,
+    wait_until_nothing_is_reserved,
 )
 
 ONE_GPU = {"entrypoint_num_gpus": 1}
@@ -60,7 +60,7 @@ async def test_jobs_start_in_order_and_pass_one_reservation_on(ray, start_agent,
 
     await eventually(only_the_first_group_is_left)
     await head.stop(last)
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 @on_newest
@@ -76,7 +76,7 @@ async def test_large_urgent_job_is_not_starved_by_small_ones(ray, start_agent, t
     await head.stop(holders[1])
 
     assert await start_order(head, order, ids) == ["large", *["small"] * 3]
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 @on_both
@@ -96,7 +96,7 @@ print(ray.util.placement_group([{"CPU": 1}, {"CPU": 1}]).wait(50))"""
     await head.run("true", entrypoint_num_cpus=1, **priority(1))
     await head.stop(stream)
     await head.wait_until(stream, "STOPPED")
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 @on_newest
@@ -113,7 +113,7 @@ async def test_after_a_restart_an_urgent_job_gets_the_slot_first(ray, start_agen
     await head.start()
 
     assert await start_order(head, order, ids) == ["urgent", "plain"]
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 @on_newest
@@ -132,7 +132,7 @@ async def test_order_and_passing_on_hold_across_agents(ray, start_agent, tmp_pat
     await head.stop(holder)
 
     assert await start_order(head, order, ids) == ["e0", "a0", "b0", "c0", "d0"]
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 @on_newest
@@ -156,7 +156,7 @@ async def test_anywhere_fills_the_slots_and_a_waiting_job_holds_nothing(ray, sta
     await head.wait_until(later, "RUNNING")
     for id in [*ids, later]:
         await head.stop(id)
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 @on_newest
@@ -171,4 +171,4 @@ async def test_by_default_only_what_no_node_could_hold_times_out(ray, start_agen
     assert "no node of the cluster offers that" in job["message"]
     await head.stop(holder)
     await head.wait_until(patient, "SUCCEEDED")
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)

@@ -8,11 +8,28 @@ import aiohttp
 import psutil
 
 from remora.testing import eventually
-from support.reservations import bridge_of, nothing_is_reserved
+from support.reservations import bridge_of, in_driver, reserved, wait_until_nothing_is_reserved
 
 JOBS = 200
 AT_ONCE = 8
 JOBS_BETWEEN_KILLS = 25
+
+# Of the groups that are removed as soon as they are asked for, Ray strands about one in fifty.
+STRAND_BUNDLES = """
+import random, time, uuid
+from concurrent.futures import ThreadPoolExecutor
+import ray
+from ray.util import placement_group, remove_placement_group
+
+def ask_and_remove(_):
+    group = placement_group([{"CPU": 0.001}], name=f"remora/@gone/{uuid.uuid4().hex}/1/job")
+    time.sleep(random.uniform(0, 0.003))
+    remove_placement_group(group)
+
+ray.init(log_to_driver=False)
+with ThreadPoolExecutor(8) as threads:
+    list(threads.map(ask_and_remove, range(200)))
+"""
 
 
 async def insist(agent, path, **options):
@@ -67,9 +84,24 @@ async def test_all_resources_return_after_200_stops_and_some_kills(minimal_ray, 
 
     for id in stopped:
         await agent.wait_until(id, "STOPPED")
-    await eventually(lambda: nothing_is_reserved(minimal_ray))
+    await wait_until_nothing_is_reserved(minimal_ray)
     records = (await agent.get("/remora/v1/jobs?limit=1000"))["jobs"]
     started = sum(any(a["start_time"] for a in job["attempts"]) for job in records)
     assert JOBS // 3 <= started < len(records) == JOBS
     await agent.run("true", entrypoint_num_cpus=2)
     assert (await agent.plugin("resources"))["last_error"] is None
+
+
+async def test_bundles_that_ray_strands_are_freed(minimal_ray, start_agent):
+    async def strand_some():
+        await in_driver(minimal_ray, STRAND_BUNDLES)
+        return (await reserved(minimal_ray))["used"]
+
+    await eventually(strand_some, timeout=120)
+    config = "[resources]\nsweep_interval = '1d'"
+    agent = await minimal_ray.start_agent(start_agent, config=config)
+    await wait_until_nothing_is_reserved(minimal_ray)
+
+    await eventually(strand_some, timeout=120)
+    await agent.run("true", entrypoint_num_cpus=2)
+    await wait_until_nothing_is_reserved(minimal_ray)

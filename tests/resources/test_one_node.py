@@ -11,10 +11,10 @@ from support.reservations import (
     bridge_of,
     gpus_of,
     in_driver,
-    nothing_is_reserved,
     reserved,
     running,
     says,
+    wait_until_nothing_is_reserved,
 )
 
 NODE = ["--num-gpus=3", "--memory=1000000000", f"--resources={json.dumps({'licence': 1})}"]
@@ -35,7 +35,7 @@ async def stop_all(agent, ray, *ids):
     for id in ids:
         await agent.stop(id)
         await agent.wait_until(id, "STOPPED")
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 @on_both
@@ -101,7 +101,7 @@ async def test_job_that_never_gets_its_resources_fails_at_the_start_timeout(ray,
 
     assert job["error_type"] == "JOB_SUPERVISOR_ACTOR_START_TIMEOUT"
     assert "8 GPU" in job["message"]
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 @on_both
@@ -116,7 +116,7 @@ async def test_selectors_work_or_are_refused_by_version(ray, start_agent):
         assert "needs Ray 2.49 or newer, and this cluster runs 2.9.3" in reply.text
     else:
         await agent.wait_until(reply.json()["submission_id"], "SUCCEEDED")
-        await eventually(lambda: nothing_is_reserved(ray))
+        await wait_until_nothing_is_reserved(ray)
 
 
 @on_newest

@@ -11,7 +11,14 @@ import pytest
 from remora.testing import eventually
 from support.processes import processes_with, until_exists
 from support.ray import Ray, run_in
-from support.reservations import gpus_of, nothing_is_reserved, priority, reserved, running, says
+from support.reservations import (
+    gpus_of,
+    priority,
+    reserved,
+    running,
+    says,
+    wait_until_nothing_is_reserved,
+)
 
 WORKER = [
     "--num-cpus=8",
@@ -65,7 +72,7 @@ async def test_job_runs_where_ray_puts_it_with_that_nodes_gpus(ray, head, worker
     for id in ids:
         assert await head.stop(id)
         await head.wait_until(id, "STOPPED")
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 async def test_followers_from_before_the_hand_over_get_the_whole_log(ray, head, worker):
@@ -90,7 +97,7 @@ async def test_followers_from_before_the_hand_over_get_the_whole_log(ray, head, 
     assert (await head.job("moves"))["driver_exit_code"] == 3
     assert ((await rays_client).returncode, text in (await rays_client).stdout) == (1, True)
     assert (await our_client).stdout == text
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 async def test_stop_at_any_moment_of_a_hand_over_ends_the_job(ray, head, worker):
@@ -112,7 +119,7 @@ async def test_stop_at_any_moment_of_a_hand_over_ends_the_job(ray, head, worker)
 
     for _ in range(5):
         await asyncio.gather(*(stop_soon(random.uniform(0, most)) for most in (0.02, 0.1, 0.3)))
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 async def test_retry_stays_on_the_node_that_the_job_moved_to(ray, head, worker, tmp_path):
@@ -135,7 +142,7 @@ async def test_retry_stays_on_the_node_that_the_job_moved_to(ray, head, worker, 
 
     await head.wait_until(id, "SUCCEEDED")
     assert (await record(head, id))["node"] == "worker"
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 async def test_retry_waits_with_its_files_while_its_node_is_down(ray, head, start_agent, tmp_path):
@@ -160,7 +167,7 @@ async def test_retry_waits_with_its_files_while_its_node_is_down(ray, head, star
     first = ray.add_node("first", *flags)
 
     await agent.wait_until(id, "SUCCEEDED")
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
     ray.kill(first, second)
 
 
@@ -182,11 +189,11 @@ async def test_nodes_without_a_working_agent_are_passed_over(ray, start_agent):
     await worker.request("DELETE", "/remora/v1/drain")
     assert await node_that_ran(head, **SPECIAL) == "worker"
     # A silent agent's job may still be running, so nobody else would release its reservation.
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
     await worker.kill()
     await head.restart()
     assert await node_that_ran(head, entrypoint_num_cpus=1) == "head"
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 async def test_job_that_the_picked_agent_refuses_runs_on_another_node(ray, head, start_agent):
@@ -199,7 +206,7 @@ async def test_job_that_the_picked_agent_refuses_runs_on_another_node(ray, head,
     await head.stop(holder)
 
     await head.wait_until(id, "SUCCEEDED")
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)
 
 
 async def test_new_node_is_waited_for_and_its_death_leaks_nothing(ray, head, worker, start_agent):
@@ -217,4 +224,4 @@ async def test_new_node_is_waited_for_and_its_death_leaks_nothing(ray, head, wor
     await asyncio.to_thread(ray.kill, node)
 
     await head.wait_until(id, "FAILED", timeout=120)
-    await eventually(lambda: nothing_is_reserved(ray))
+    await wait_until_nothing_is_reserved(ray)

@@ -2,9 +2,8 @@
 
 import asyncio
 
-from remora.testing import eventually
 from support.ray import Ray
-from support.reservations import nothing_is_reserved, says
+from support.reservations import says, wait_until_nothing_is_reserved
 
 
 async def test_old_ray_passes_over_a_node_without_an_agent_and_hands_over(start_agent):
@@ -26,4 +25,4 @@ async def test_old_ray_passes_over_a_node_without_an_agent_and_hands_over(start_
             "echo $CUDA_VISIBLE_DEVICES", entrypoint_num_gpus=1, runtime_env=listed
         )
         assert one in ("4\n", "6\n")
-        await eventually(lambda: nothing_is_reserved(ray))
+        await wait_until_nothing_is_reserved(ray)

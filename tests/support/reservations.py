@@ -44,8 +44,18 @@ async def reserved(ray):
     return json.loads(await in_driver(ray, _RESERVED))
 
 
-async def nothing_is_reserved(ray):
-    return await reserved(ray) == NOTHING_RESERVED
+async def wait_until_nothing_is_reserved(ray):
+    last = None
+
+    async def nothing():
+        nonlocal last
+        last = await reserved(ray)
+        return last == NOTHING_RESERVED
+
+    try:
+        await eventually(nothing)
+    except AssertionError:
+        raise AssertionError(f"Ray still has {last}") from None
 
 
 async def running(agent, **fields):

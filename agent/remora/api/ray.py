@@ -60,6 +60,10 @@ class RayCluster(Protocol):
     async def placement_groups(self) -> list[RayPlacementGroup]: ...
 
     @provisional
+    async def free_bundles(self, removed: RayPlacementGroup) -> None:
+        """Have the living nodes give up whatever they still keep for a removed group."""
+
+    @provisional
     async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, JobDetails | None]:
         """Return the jobs of Ray's own dashboard by submission id; None for an unreadable one."""
 

@@ -115,6 +115,11 @@ class GcsCluster:
 
         return await placement_groups.read(self)
 
+    async def free_bundles(self, removed: RayPlacementGroup) -> None:
+        from remora_plugins.gcs import bundles
+
+        await bundles.free(self, removed)
+
     async def dashboard_jobs(self, id: str | None = None) -> Mapping[str, JobDetails | None]:
         keys = [(_DASHBOARD_JOB + (id or "")).encode()]
         if id is None:

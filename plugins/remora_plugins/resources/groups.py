@@ -66,6 +66,7 @@ class Groups:
         self._request_sweep = request_sweep
         self._changing: dict[str, asyncio.Task[Any]] = {}
         self.live = SharedRead(self._read_live)
+        self.changed = asyncio.Event()
 
     async def place(
         self, name: str, bundle: dict[str, float], selector: dict[str, str]
@@ -103,6 +104,7 @@ class Groups:
 
         def finished(change: asyncio.Task[Any]) -> None:
             del self._changing[name]
+            self.changed.set()
             if not change.cancelled() and isinstance(change.exception(), Unavailable):
                 self._request_sweep()  # The request may still be on its way to the GCS.
 

@@ -37,6 +37,7 @@ from remora_plugins.resources.pool import Group, Pool
 from remora_plugins.resources.rays_work import RaysWork
 from remora_plugins.resources.rooms import Claim, Room
 from remora_plugins.resources.scheduler import Scheduler, must_stay
+from remora_plugins.resources.stranded import StrandedBundles
 from remora_plugins.resources.sweep import Sweeper
 
 _RETRY_SECONDS = 1.0
@@ -58,6 +59,7 @@ class RayReservations(Scheduler):
         self._nodes: list[RayNode] = []
         self._timer: asyncio.TimerHandle | None = None
         self.sweeper = Sweeper(agent, self._groups, self.pool, sweep_due)
+        self.stranded = StrandedBundles(agent, self._groups.changed)
 
     async def recover(self) -> None:
         """Count the groups of our jobs, and give up those that no job had yet."""

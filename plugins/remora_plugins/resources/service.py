@@ -28,6 +28,7 @@ class AllReservations:
             self.ray = RayReservations(self._agent)
             await self.ray.recover()
             self._agent.supervise(self.ray.sweeper.run)
+            self._agent.supervise(self.ray.stranded.run)
 
     @property
     def shared(self) -> Ledger | RayReservations:

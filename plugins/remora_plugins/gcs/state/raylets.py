@@ -51,9 +51,13 @@ async def read_objects(gcs: GcsClient) -> Listing[RayObject]:
     return await from_each_node(gcs, ask)
 
 
-async def _call(gcs: GcsClient, node: RayNodeSetup, name: str, **fields: Any) -> Any:
+def connect(gcs: GcsClient, node: RayNodeSetup) -> contextlib.closing[Endpoint]:
     address = join_address(node.ip, node.raylet_port)
-    with contextlib.closing(Endpoint("raylet", address, token_of(gcs))) as raylet:
+    return contextlib.closing(Endpoint("raylet", address, token_of(gcs)))
+
+
+async def _call(gcs: GcsClient, node: RayNodeSetup, name: str, **fields: Any) -> Any:
+    with connect(gcs, node) as raylet:
         async with raylet.calling(name, NODE_SECONDS):
             return await raylet.send("raylet", name, fields, raylet.credentials)
 
