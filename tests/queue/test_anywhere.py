@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from remora.testing import eventually
+from support.arrays import IN_TURN, order_around_an_array, patient_with_successors
 from support.jobs import record, wait_for_message
 from support.processes import until_exists
 from support.redis import Redis
@@ -144,3 +145,17 @@ async def test_job_runs_here_while_the_store_is_down_and_idle_agents_fall_silent
     await eventually(nobody_looks_for_peers)
     redis.kill()
     await first.run("true", **ANYWHERE)
+
+
+async def test_later_job_does_not_slip_in_between_elements_from_another_node(
+    redis, start_agent, tmp_path
+):
+    options = {"plugins": patient_with_successors(tmp_path, seconds=3)}
+    first = await redis.start_agent(start_agent, node="first")
+    options["config"] = "[resources]\ncustom = { licence = 1 }"
+    second = await redis.start_agent(start_agent, node="second", **options)
+    wanted = {"entrypoint_resources": {"licence": 1}}
+
+    order = await order_around_an_array(first, second, tmp_path, wanted, {"placement": "any"})
+
+    assert order == IN_TURN

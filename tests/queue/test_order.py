@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.arrays import IN_TURN, order_around_an_array, patient_with_successors
 from support.jobs import wait_for_message
 from support.reservations import noting, priority, running, start_order
 
@@ -164,3 +165,12 @@ async def test_bad_values_are_refused_and_anywhere_works_alone(start_node):
         assert (reply.status, f"'remora/{key}' must be" in reply.text) == (400, True)
 
     await node.run("true", metadata={"remora/placement": " Any "})
+
+
+@pytest.mark.parametrize("wanted", [{}, {"entrypoint_num_gpus": 2}], ids=["slot", "GPUs"])
+async def test_later_job_does_not_slip_in_between_elements(start_agent, tmp_path, wanted):
+    flags = () if wanted else ("--max-running-jobs=1",)
+    plugins, env = patient_with_successors(tmp_path), {"CUDA_VISIBLE_DEVICES": None}
+    node = await start_agent(*flags, config=CAPACITY, env=env, plugins=plugins)
+
+    assert await order_around_an_array(node, node, tmp_path, wanted) == IN_TURN

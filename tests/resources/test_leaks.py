@@ -89,6 +89,7 @@ async def test_all_resources_return_after_200_stops_and_some_kills(minimal_ray, 
     started = sum(any(a["start_time"] for a in job["attempts"]) for job in records)
     assert JOBS // 3 <= started < len(records) == JOBS
     await agent.run("true", entrypoint_num_cpus=2)
+    await wait_until_nothing_is_reserved(minimal_ray)
     assert (await agent.plugin("resources"))["last_error"] is None
 
 

@@ -2,6 +2,11 @@
 
 from remora.testing import eventually
 from support.jobs import record
+from support.plugins import write_plugins
+from support.processes import until_exists
+from support.reservations import noting, start_order
+
+IN_TURN = ["0", "urgent", "1", "2", "later"]
 
 
 async def submit_array(agent, spec, entrypoint="true", id="a", keys=None, **fields):
@@ -32,3 +37,22 @@ async def elements(agent, id="a"):
 
 def numbers_in(path):
     return sorted(map(int, path.read_text().split())) if path.exists() else []
+
+
+def patient_with_successors(tmp_path, seconds=600):
+    """Return a plugin that keeps an element's room for long enough on the slowest machine."""
+    code = f"from remora_plugins.jobs import successors; successors._KEEP_SECONDS = {seconds}"
+    return write_plugins(tmp_path, patient=code)
+
+
+async def order_around_an_array(its_agent, other, tmp_path, wanted, keys=None):
+    """Return who starts when, if two more jobs come while an array has the only room."""
+    order, gate = tmp_path / "order", tmp_path / "gate"
+    element = noting(order, "$REMORA_ARRAY_INDEX", until_exists(gate))
+    ids = [await submit_array(its_agent, "0-2%1", element, keys=keys, **wanted)]
+    await eventually(order.exists)
+    for name, priority in {"later": "0", "urgent": "1"}.items():
+        metadata = {"remora/priority": priority}
+        ids.append(await other.submit(noting(order, name), metadata=metadata, **wanted))
+    gate.touch()
+    return await start_order(other, order, ids)

@@ -28,6 +28,10 @@ class Rank(NamedTuple):
     arrival: int
     """Orders one agent's jobs of the same millisecond."""
 
+    def after_siblings(self) -> Self:
+        """Elements have their array's priority and age. This comes after those that are made."""
+        return self._replace(arrival=_LAST_ARRIVAL)
+
 
 class Hindrance(NamedTuple):
     """What keeps a job from starting."""
@@ -53,7 +57,7 @@ class Slots(Protocol):
 
     @property
     def waiting(self) -> Sequence[Rank]:
-        """The jobs that need nothing but a slot, in order."""
+        """The jobs that need nothing but a slot, in order. Some stand for an element to come."""
 
     def rank(self, job: Job) -> Rank:
         """Return the place of a job that is in the queue."""
@@ -80,6 +84,9 @@ class Scheduler(Protocol):
     def left(self, attempt_key: str) -> None:
         """Hear that an attempt has ended, or that its hand-over has, whatever the answer."""
 
+    def keep_room(self, ended: Job, rank: Rank) -> None:
+        """Keep what a job had here from the jobs after `rank`, until `left` is called again."""
+
 
 class QueueEntry(msgspec.Struct, frozen=True, kw_only=True):
     job: Job
@@ -93,8 +100,7 @@ class QueueEntry(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of_unmade(cls, array: Job, count: int) -> Self:
-        """Elements have their array's rank, and come after those that are made."""
-        rank = Rank(-array.policy.priority, array.start_time, _LAST_ARRIVAL)
+        rank = Rank(-array.policy.priority, array.start_time, 0).after_siblings()
         return cls(job=array, rank=rank, since=array.start_time, cause="array", count=count)
 
 

@@ -125,6 +125,8 @@ class ArrayElement(msgspec.Struct, frozen=True, kw_only=True):
     count: int
     made_at: int | None = None
     """When it got its record. Its `start_time` is the array's."""
+    more_follow: bool = False
+    """Whether the array has more elements than places, so that this one's end may make another."""
 
     def variables(self) -> dict[str, str]:
         return {"REMORA_ARRAY_INDEX": str(self.index), "REMORA_ARRAY_COUNT": str(self.count)}

@@ -26,10 +26,12 @@ def needs_env_vars(array: Job) -> bool:
     return bool(may_move or array.ray_address or array.runtime_env)
 
 
-def new_element(array: Job, index: int) -> Job:
+def new_element(array: Job, index: int, *, more_follow: bool = False) -> Job:
     """It has the array's time of submission, from which its age and its deadline count."""
     assert array.array
-    element = ArrayElement(index=index, count=array.array.total, made_at=now_ms())
+    element = ArrayElement(
+        index=index, count=array.array.total, made_at=now_ms(), more_follow=more_follow
+    )
     runtime_env = None
     if needs_env_vars(array):
         given = array.runtime_env or {}

@@ -41,6 +41,7 @@ class ArrayRun:
         self._progress = Progress(array, self._table, self._jobs.log_path(array))
         self._unmade = self._table.without_a_row(spec)
         self._size = window_size(agent, array, spec.limit)
+        self._more_follow = self._progress.now().total > self._size
         self._followed: set[int] = set()
         self._here: set[int] = set()
         self._stopped_unmade: set[int] = set()
@@ -175,7 +176,7 @@ class ArrayRun:
     async def _try_to_make(self, index: int) -> bool:
         if index in self._stopped_unmade:
             return False
-        element = new_element(self._record.job, index)
+        element = new_element(self._record.job, index, more_follow=self._more_follow)
         try:
             await self._record.add(element, self._table.insertion(Row(index)))
         except RemoraError as error:

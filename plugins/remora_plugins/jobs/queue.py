@@ -2,11 +2,13 @@
 
 import asyncio
 import bisect
+import functools
 import itertools
 
 from remora.api import Agent, Job, Unavailable, now_ms
 from remora.api.provisional import DrainState, Hindrance, Rank, Scheduler
 from remora_plugins.jobs.settings import JobSettings
+from remora_plugins.jobs.successors import KeptRooms, has_successor
 
 # More than the host launches at once, so that it always has the next one ready.
 _LAUNCHES_AT_ONCE = 16
@@ -34,6 +36,7 @@ class Queue:
         self._turns: dict[Rank, asyncio.Event] = {}
         self._running: set[Rank] = set()
         self._kept = 0
+        self._for_successors = KeptRooms()
         self._admission_due = False
         self.limit = settings.max_running
         self.draining = draining
@@ -108,6 +111,7 @@ class Queue:
         if rank not in self._running:
             self._running.add(rank)
             _remove(self._queued, rank)
+            self._for_successors.give_up_one(rank.after_siblings())
 
     def vacate(self, rank: Rank) -> None:
         if rank in self._running:
@@ -127,14 +131,33 @@ class Queue:
             if self._turns.pop(rank, None):
                 _remove(self.waiting, rank)
 
-    def leave(self, job: Job) -> None:
+    def leave(self, job: Job, *, final: bool) -> None:
         """`job` is the record from before its attempt ended."""
         if scheduler := self._agent.find(Scheduler):
             scheduler.left(job.attempt_key)
         if rank := self._ranks.pop(job.uid, None):
+            if final and rank in self._running:
+                self._keep_for_successor(job, rank.after_siblings())
             self.vacate(rank)
             _remove(self._queued, rank)
             self._slot_free_since.pop(rank, None)
+
+    def _keep_for_successor(self, ended: Job, rank: Rank) -> None:
+        """Or a later job would take it, in the moment before the next element joins the queue."""
+
+        def free_slot() -> None:
+            _remove(self.waiting, rank)
+            self.admit_soon()
+
+        scheduler = self._agent.find(Scheduler) if needs_scheduler(self._agent, ended) else None
+        if not ((scheduler or self.limit) and has_successor(self._agent, ended)):
+            return
+        if scheduler:
+            scheduler.keep_room(ended, rank)
+            self._for_successors.add(rank, functools.partial(scheduler.left, ended.attempt_key))
+        else:
+            bisect.insort(self.waiting, rank)
+            self._for_successors.add(rank, free_slot)
 
     def admit_soon(self) -> None:
         # Not at once, so that the jobs which a restart brings back are all ranked first.
@@ -146,12 +169,15 @@ class Queue:
         self._admission_due = False
         scheduler = self._agent.find(Scheduler)
         self._kept = scheduler.schedule() if scheduler else 0
-        while self.waiting and not self.draining:
-            if self.limit and self.running + self._kept >= self.limit:
+        to_come = 0
+        while to_come < len(self.waiting) and not self.draining:
+            if self.limit and self.running + self._kept + to_come >= self.limit:
                 break
-            rank = self.waiting.pop(0)
-            self.occupy(rank)
-            self._turns.pop(rank).set()
+            if turn := self._turns.pop(self.waiting[to_come], None):
+                self.occupy(self.waiting.pop(to_come))
+                turn.set()
+            else:
+                to_come += 1
         for rank in self._queued[: max(self.limit - self.running, 0)]:
             self._slot_free_since.setdefault(rank, now_ms())
 

@@ -157,7 +157,7 @@ class Run:
                 self._tree = self._waiting_for = None
                 self._launching = False
                 if self._record.closed or not self.job.handing_to:
-                    self._queue.leave(before)
+                    self._queue.leave(before, final=self.job.status.final)
 
     async def _pause_after(self, error: Exception) -> None:
         """An error of the agent's own is not the job's outcome, so the step is taken again."""

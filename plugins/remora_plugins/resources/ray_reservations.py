@@ -322,7 +322,9 @@ class RayReservations(Scheduler):
                 continue
             keep_for = _PROMISED_SPARE_SECONDS if group in promised else 0
             in_the_way = room and room.contested & group.shape.names
-            if group.node == self.pool.own_node and not (keep_for or in_the_way):
+            # A drained agent may be stopped at any moment, and would leave its spares behind.
+            may_keep = group.node == self.pool.own_node and not self._slots.draining
+            if may_keep and not (keep_for or in_the_way):
                 keep_for = _SPARE_SECONDS  # The next job may be just being submitted.
             if (left := group.changed + keep_for - now) > 0:
                 self._wake_in(left)

@@ -16,7 +16,7 @@ from remora.api.provisional import Hindrance, Placement, Rank, Slots, WaitCause
 from remora_plugins.resources import reasons
 from remora_plugins.resources.capacity import ResourceSettings
 from remora_plugins.resources.exchange import Exchange, Holdings, NodeQueue
-from remora_plugins.resources.lines import Lines, Need, Waiter
+from remora_plugins.resources.lines import Line, Lines, Need, Shape, Waiter
 from remora_plugins.resources.plan import Plan, Start, make_plan
 from remora_plugins.resources.rooms import Room
 from remora_plugins.resources.survey import Survey
@@ -43,6 +43,7 @@ class Scheduler(abc.ABC):
         self._max_passes = agent.settings(ResourceSettings).max_passes
         self._lines = Lines(agent.id)
         self._entries: dict[str, Entry] = {}
+        self._kept_rooms: dict[str, Line] = {}
         self._hindrances: dict[Need, Hindrance] = {}
         self._has_room_since: dict[str, float] = {}
         self.exchange = Exchange(agent, self._describe, self._wake)
@@ -100,13 +101,13 @@ class Scheduler(abc.ABC):
     def schedule(self) -> int:
         self.exchange.changed()
         others = self._transfers.others_lines()
-        if self._idle and not others:
+        if self._idle and not (others or self._kept_rooms):
             self._has_room_since = {}
             return 0
         self._survey.run_if_needed(others_wait=bool(others))
         now, rooms = time.monotonic(), self._rooms()
         stalled = {key for key, t in self._has_room_since.items() if now - t > _STALLED_SECONDS}
-        plan = make_plan(self._lines.first(), others, rooms, stalled)
+        plan = make_plan(self._lines.first(), [*others, *self._kept_rooms.values()], rooms, stalled)
 
         unmet = [start for start in plan.starts if not self._carry_out(start)]
         unused = [start.waiter.key for start in unmet if start.waiter.rank != SENT] + plan.stalled
@@ -128,6 +129,12 @@ class Scheduler(abc.ABC):
     def left(self, attempt_key: str) -> None:
         self._give_back(attempt_key)
         self._transfers.end(attempt_key)
+        if self._kept_rooms.pop(attempt_key, None):
+            self._wake()
+
+    def keep_room(self, ended: Job, rank: Rank) -> None:
+        key, need = ended.attempt_key, Need(Shape.of(ended.resources), only=self._agent.id)
+        self._kept_rooms[key] = Line(self._agent.id, need, [Waiter(rank, key)])
 
     async def _wait_for_turn(self, job: Job, need: Need) -> str:
         """Return the agent that is to run the job. If that is this one, the job has its slot."""
@@ -218,7 +225,7 @@ class Scheduler(abc.ABC):
             free_slots=slots.limit - slots.running if slots.limit else None,
             running=slots.running,
             holdings=self._holdings(),
-            lines=[*lines, *self._transfers.leaving.values()],
+            lines=[*lines, *self._transfers.leaving.values(), *self._kept_rooms.values()],
         )
 
     def _complete(self, room: Room) -> bool:

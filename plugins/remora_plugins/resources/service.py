@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from remora.api import Agent, Job
-from remora.api.provisional import Hindrance, Placement, home_cluster
+from remora.api.provisional import Hindrance, Placement, Rank, home_cluster
 from remora_plugins.resources.capacity import ResourceSettings, declared_capacity
 from remora_plugins.resources.ledger import Ledger
 
@@ -56,3 +56,6 @@ class AllReservations:
         self._ledger.left(attempt_key)
         if self.ray:
             self.ray.left(attempt_key)
+
+    def keep_room(self, ended: Job, rank: Rank) -> None:
+        self.source_for(ended).keep_room(ended, rank)
