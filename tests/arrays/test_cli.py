@@ -27,6 +27,8 @@ async def test_submit_downloads_each_element_and_fails_if_one_did(agent, tmp_pat
     assert outputs == {"2": "2\n", "4": "4\n", "6": "6\n"}
     page = await json_of(agent, "job", "list", "--array", "a", "--status", "succeeded")
     assert [job["id"] for job in page["jobs"]] == ["a_6", "a_2"]
+    mistyped = await agent.cli("job", "download", "a", "otu")
+    assert (mistyped.returncode, "No element of 'a' has 'otu'" in mistyped.stderr) == (1, True)
 
 
 async def test_submit_draws_a_bar_and_passes_on_its_flags(agent):

@@ -100,7 +100,11 @@ async def test_a_full_queue_and_a_drain_only_delay_elements(start_agent, tmp_pat
     (tmp_path / "gate").touch()
     await wait_for_message(agent, "a", "drained")
     await agent.wait_until("first", "SUCCEEDED")
-    assert (await agent.get("/remora/v1/drain"))["running"] == 0
+
+    async def nothing_runs():  # A job gives up its slot just after its end is recorded.
+        return (await agent.get("/remora/v1/drain"))["running"] == 0
+
+    await eventually(nothing_runs)
     await agent.request("DELETE", "/remora/v1/drain")
 
     await agent.wait_until("a", "SUCCEEDED")

@@ -121,8 +121,14 @@ async def test_any_agent_shows_one_order_and_names_those_that_are_missing(start_
         taken = await snapshot(a, "sections=plugins.queue")
         assert taken["missing"].keys() == {"plugins.queue.b"}
 
+        await b.start()
         redis.kill()
-        assert (await a.get("/remora/v1/queue"))["missing"].keys() >= {"*", "b"}
+
+        async def b_is_back():
+            missing = (await a.get("/remora/v1/queue"))["missing"]
+            return "*" in missing and "b" not in missing
+
+        await eventually(b_is_back)
 
 
 async def test_an_array_holds_nothing_and_its_unmade_elements_are_counted(start_agent):

@@ -172,3 +172,22 @@ async def test_by_default_only_what_no_node_could_hold_times_out(ray, start_agen
     await head.stop(holder)
     await head.wait_until(patient, "SUCCEEDED")
     await wait_until_nothing_is_reserved(ray)
+
+
+@on_newest
+async def test_only_the_first_waiting_group_may_take_room_that_exists(ray, start_agent):
+    head = await ray.start_agent(start_agent)
+    holder = await running(head, **ALL_CPUS)
+    ids = [await head.submit("true", entrypoint_num_cpus=1) for _ in range(4)]
+
+    async def ray_has_tried_them_all():
+        groups = (await head.get("/api/v0/placement_groups?detail=1"))["data"]["result"]["result"]
+        pending = (group for group in groups if group["state"] == "PENDING")
+        states = Counter(group["stats"]["scheduling_state"] for group in pending)
+        return states == {"NO_RESOURCES": 1, "INFEASIBLE": 3}
+
+    await eventually(ray_has_tried_them_all)
+    await head.stop(holder)
+    for id in ids:
+        await head.wait_until(id, "SUCCEEDED")
+    await wait_until_nothing_is_reserved(ray)

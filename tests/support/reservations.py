@@ -41,7 +41,9 @@ async def in_driver(ray, code):
 
 async def reserved(ray):
     """Return what Ray's own API says is in use, and the state of each live placement group."""
-    return json.loads(await in_driver(ray, _RESERVED))
+    # Ray also prints to every driver that a node has died, whenever it finds that out.
+    lines = (await in_driver(ray, _RESERVED)).splitlines()
+    return json.loads(next(line for line in lines if line.startswith("{")))
 
 
 async def wait_until_nothing_is_reserved(ray):

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from remora.model.ray import RayPlacementGroup
 from remora.model.ray_state import (
     Filter,
     Listing,
@@ -34,6 +35,12 @@ class RayState(Protocol):
         """The columns are `actor_id`, `job_id` and `state`."""
 
     async def placement_groups(self) -> list[RayGroupDetails]: ...
+
+    async def live_groups(self) -> list[RayPlacementGroup]:
+        """Return the placement groups that are not removed."""
+
+    async def stranded_groups(self) -> list[RayPlacementGroup]:
+        """Return those removed while they were being placed, whose nodes may not know that."""
 
     async def workers(self, *, alive: bool | None = None) -> Listing[RayWorker]: ...
 

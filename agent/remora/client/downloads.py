@@ -131,7 +131,7 @@ def download_elements(
     copy: Callable[[Job, Path, Sequence[str]], list[Path]],
 ) -> list[Path]:
     """An element that lacks a path, as one that failed early will, does not hold up the others."""
-    copies, problems, listed = [], [], 0
+    copies, problems, listed, found = [], [], 0, set()
     for element in client.elements(array.id):
         listed += 1
         if element.status.final and element.files is None and element.policy.keep_files:
@@ -139,6 +139,7 @@ def download_elements(
         for path in paths or [""]:
             try:
                 copies += copy(element, to / element.id.rpartition("_")[2], [path])
+                found.add(path)
             except NotFound as error:
                 client.notify(f"Skipped {element.id!r}: {error}")
             except RemoraError as error:
@@ -148,6 +149,8 @@ def download_elements(
     if problems:
         summary = f"Could not download all files of {array.id!r}:"
         raise RemoraError("\n".join([summary, *problems[:_PROBLEMS_NAMED]]))
+    if absent := [path for path in paths if path and path not in found]:
+        raise NotFound(f"No element of {array.id!r} has {absent[0]!r}.")
     return copies
 
 

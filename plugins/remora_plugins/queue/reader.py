@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from remora.api import Agent, Cluster, Node, PluginStatus, RemoraError, Unavailable, redact_urls
 from remora_plugins.queue.job_pages import read_from_job_pages
 from remora_plugins.queue.local import read_local
@@ -38,6 +40,8 @@ class QueueReader:
                 self._peers = await self._list_peers()
         except RemoraError as error:
             merged.missing["*"] = redact_urls(f"The agents cannot be listed: {error}")
+            # One that was silent at the last listing may be back.
+            self._peers = [replace(node, state="alive") for node in self._peers]
         try:
             if not _is_off(plugins, "jobs"):
                 merged.add(read_local(self._agent, limit))

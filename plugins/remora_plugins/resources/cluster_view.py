@@ -1,17 +1,21 @@
 """Ray's live nodes, the agent that would run a job on each, and what else uses them."""
 
+import re
 import time
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Mapping
 
 import msgspec
 
 from remora.api import Agent, Cluster, Node, RayNode, RayPlacementGroup
-from remora.api.provisional import require_home
+from remora.api.provisional import RayNodeUsage, require_home
 from remora_plugins.resources.amounts import in_units
 from remora_plugins.resources.demands import Demand
 from remora_plugins.resources.exchange import takes_part
-from remora_plugins.resources.groups import GroupName, Groups, node_of
+from remora_plugins.resources.groups import GroupName, Groups
 from remora_plugins.resources.reasons import DRAINED, NO_AGENT
+
+_MADE_BY_A_GROUP = re.compile(r"(?P<resource>.+)_group_(?P<bundle>[0-9]+_)?(?P<id>[0-9a-f]{36})")
 
 
 class ClusterView(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,13 +53,10 @@ async def read_cluster_view(agent: Agent, groups: Groups) -> ClusterView:
         if not (own and node.id == own.id)
     }
 
-    reserved: dict[str | None, Counter[str]] = defaultdict(Counter)
     demands = {Demand.of([demand.resources]) for demand in usage.waiting}
     for group in live.values():
         name = GroupName.parse(group.name)
-        if name and node_of(group):
-            reserved[node_of(group)] += in_units(group.bundles[0].resources)
-        elif group.state != "CREATED" and not (name and name.pooled):
+        if group.state != "CREATED" and not (name and name.pooled):
             demands.add(Demand.of_group(group))
     available = {node.node_id: in_units(node.available) for node in usage.nodes}
     return ClusterView(
@@ -67,13 +68,20 @@ async def read_cluster_view(agent: Agent, groups: Groups) -> ClusterView:
         obstacles={id: obstacle for id, obstacle in obstacles.items() if obstacle},
         groups=live,
         available=available,
-        used_by_ray={
-            node.id: in_units(node.resources) - available[node.id] - reserved[node.id]
-            for node in nodes
-            if node.id in available
-        },
+        used_by_ray={node.node_id: _used_by_ray(node, live) for node in usage.nodes},
         demands=demands,
     )
+
+
+def _used_by_ray(node: RayNodeUsage, live: Mapping[str, RayPlacementGroup]) -> Counter[str]:
+    """A node's figures trail the list of groups, so they must themselves say what groups hold."""
+    used = in_units(node.total) - in_units(node.available)
+    for name, amount in in_units(node.total).items():
+        if made := _MADE_BY_A_GROUP.fullmatch(name):
+            del used[name]
+            if not (made["bundle"] or made["id"] in live):  # Ours are there by name.
+                used[made["resource"]] -= amount
+    return +used
 
 
 def _obstacle(agent: Agent, peer: Node) -> str | None:

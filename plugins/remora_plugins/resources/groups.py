@@ -117,6 +117,5 @@ class Groups:
 
     async def _read_live(self) -> dict[str, RayPlacementGroup]:
         """Ours are by name, and the others by id."""
-        groups = await require_home(self._agent).placement_groups()
-        live = (group for group in groups if group.state != "REMOVED")
+        live = await require_home(self._agent).state.live_groups()
         return {group.name if GroupName.parse(group.name) else group.id: group for group in live}

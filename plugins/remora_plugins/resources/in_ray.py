@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from typing import Any
 
 import ray
@@ -10,6 +11,7 @@ from ray._private import accelerators
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 _USUAL_PLACING_SECONDS = 0.2
+_POLL_SECONDS = 0.002
 _PROBE_SECONDS = 60
 
 
@@ -26,7 +28,10 @@ def place(name: str, bundle: dict[str, float], selector: dict[str, str]) -> str 
         ray.util.remove_placement_group(earlier)
     options = {"bundle_label_selector": [selector]} if selector else {}
     group = ray.util.placement_group([bundle], name=name, lifetime="detached", **options)
-    group.wait(_USUAL_PLACING_SECONDS)
+    # `group.wait` takes only whole seconds, and goes on waiting when Ray has found no room.
+    give_up = time.monotonic() + _USUAL_PLACING_SECONDS
+    while _awaits_first_try(group) and time.monotonic() < give_up:
+        time.sleep(_POLL_SECONDS)
     return _node_of(group)
 
 
@@ -85,3 +90,8 @@ def _find(name: str) -> Any:
 def _node_of(group: Any) -> str | None:
     table = ray.util.placement_group_table(group)
     return str(table["bundles_to_node_id"][0]) if table["state"] == "CREATED" else None
+
+
+def _awaits_first_try(group: Any) -> bool:
+    state = ray.util.placement_group_table(group)["stats"]["scheduling_state"]
+    return state in ("QUEUED", "SCHEDULING_STARTED")

@@ -17,6 +17,8 @@ STEADY_SECONDS = 0.2
 """Changes that are undone within this time, as in a stream of short jobs, do not reach Ray."""
 
 _POLL_SECONDS = 0.05
+# Each try leaves a removed group, which the GCS keeps for good and sends with every listing.
+_BETWEEN_TRIES_SECONDS = 0.03
 _PAUSE_SECONDS = 1.0
 
 
@@ -26,6 +28,11 @@ class Order(NamedTuple):
     """One group is wanted for each, and named after it."""
     urgent: int
     """For how many of them there is room now."""
+    for_new_nodes: Request
+    """For the groups after those, or after the first. They are there for the autoscaler to see.
+
+    They exclude today's nodes, so they take nobody's room, and need no change as the queue moves.
+    """
 
 
 class Orders:
@@ -82,13 +89,19 @@ class Orders:
         for position, group in enumerate(waiting):
             if group.asking:
                 continue
+            request = order.request if position < max(order.urgent, 1) else order.for_new_nodes
             # Ray tries a waiting group only once a second, and a new one at once.
             if position < order.urgent or group.request is None:
-                self._ask(need, group, order.request)
-            elif group.request != order.request and unsteady_for > 0:
-                self._wake_in(unsteady_for)
-            elif group.request != order.request:
-                self._ask(need, group, order.request)
+                same = group.request == request
+                due_in = group.changed + _BETWEEN_TRIES_SECONDS - now if same else 0
+            elif group.request != request:
+                due_in = unsteady_for
+            else:
+                continue
+            if due_in > 0:
+                self._wake_in(due_in)
+            else:
+                self._ask(need, group, request)
         if 0 < order.urgent < len(waiting) and self._polling is None:
             self._polling = self._agent.spawn(self._poll())
 

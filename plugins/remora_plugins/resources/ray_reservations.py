@@ -293,11 +293,13 @@ class RayReservations(Scheduler):
             self._wake_in(STEADY_SECONDS)
         if not jobs:
             return None
-        closed = {room.id for room in rooms if room.can_hold(need.shape) and room not in allowed}
-        request = bundles.request_for(
-            need, view, excluded=closed - self._awaiting_agent(need, jobs[0], view)
-        )
-        return Order(request, jobs, urgent) if request else None
+        large = {room.id for room in rooms if room.can_hold(need.shape)}
+        large -= self._awaiting_agent(need, jobs[0], view)
+        request = bundles.request_for(need, view, excluded=large - {room.id for room in allowed})
+        if request is None:
+            return None
+        for_new_nodes = bundles.request_for(need, view, excluded=large)
+        return Order(request, jobs, urgent, for_new_nodes or request)
 
     def _awaiting_agent(self, need: Need, job: Job, view: ClusterView) -> set[str]:
         """Return the nodes that the autoscaler may have just started for a job.
@@ -329,7 +331,8 @@ class RayReservations(Scheduler):
             if (left := group.changed + keep_for - now) > 0:
                 self._wake_in(left)
                 continue
-            if group.need and group.request and group.node in group.request.excluded:
+            asked = group.request
+            if group.need and asked and not asked.selector and group.node in asked.excluded:
                 self._orders.pause(group.need)  # An old Ray would put the next one there too.
             self.pool.drop(group)
 

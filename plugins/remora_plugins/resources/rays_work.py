@@ -27,7 +27,7 @@ class RaysWork:
     def update(self, view: ClusterView) -> None:
         now, last = view.began, self._last
         earlier = last.used_by_ray if last and now - last.began < _LONGEST_GAP_SECONDS else {}
-        # Ray's figures trail a removed group, which then looks like use by a task for a moment.
+        # A bundle that Ray is just placing looks like use by a task for a moment.
         self.used = {id: used & earlier.get(id, used) for id, used in view.used_by_ray.items()}
         self._last = view
 

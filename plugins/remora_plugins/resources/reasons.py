@@ -25,6 +25,8 @@ def explain(need: Need, cause: WaitCause, rooms: Sequence[Room]) -> str:
         large = [room for room in rooms if room.can_hold(need.shape)]
         room = min(large, key=lambda room: room.agent != need.only)
         why = f"the node {room.name} offers that, but {room.obstacle_to(need)}"
+        if need.only and any(other is not room and not other.obstacle for other in large):
+            why += ", and the job cannot move to another"
     elif cause == "slot" and need.only:
         why = "this node has no free slot"
     elif cause == "slot":

@@ -9,21 +9,11 @@ import asyncio
 import contextlib
 
 from remora.api import Agent, Unavailable
-from remora.api.provisional import RayGroupDetails, require_home
+from remora.api.provisional import require_home
 from remora_plugins.resources.capacity import ResourceSettings
 from remora_plugins.resources.groups import GroupName
 
 _DEBOUNCE_SECONDS = 1
-
-
-def _removed_while_being_placed(details: RayGroupDetails) -> bool:
-    """Such a group has a node, but Ray's latest try to place it has not been counted as done."""
-    group, stats = details.group, details.stats
-    if not (group.state == "REMOVED" and stats and any(b.node_id for b in group.bundles)):
-        return False
-    placed_ns = stats["creation_request_received_ns"]
-    placed_ns += stats["end_to_end_creation_latency_us"] * 1000
-    return bool(stats["scheduling_started_time_ns"] > placed_ns)
 
 
 class StrandedBundles:
@@ -49,8 +39,8 @@ class StrandedBundles:
 
     async def _free(self) -> None:
         home, outage = require_home(self._agent), None
-        listed = filter(_removed_while_being_placed, await home.state.placement_groups())
-        ours = {each.group.id: each.group for each in listed if GroupName.parse(each.group.name)}
+        stranded = await home.state.stranded_groups()
+        ours = {group.id: group for group in stranded if GroupName.parse(group.name)}
         self._freed &= ours.keys()
         for id in ours.keys() - self._freed:
             try:

@@ -58,7 +58,7 @@ def _print_submission(job: Job) -> None:
         "Node": job.node,
         "Ray job": ", ".join(driver.id for driver in job.drivers),
         "Exit code": job.exit_code,
-        "Attempt": f"{job.attempt} of {limit + 1}" if limit else None,
+        "Attempt": f"{job.attempt} of {limit + 1}" if limit and not job.array else None,
         "Usage": job.usage and _usage(job.usage),
         "Resources": resources and _pairs(resources.amounts | resources.labels),
         "Directory": job.directory if job.files == "kept" or not job.status.final else None,

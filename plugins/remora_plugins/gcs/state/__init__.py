@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from remora.api import NotFound, Unavailable
+from remora.api import NotFound, RayPlacementGroup, Unavailable
 from remora.api.provisional import (
     Filter,
     Listing,
@@ -50,6 +50,12 @@ class GcsState:
 
     async def placement_groups(self) -> list[RayGroupDetails]:
         return await placement_groups.read_details(self._gcs)
+
+    async def live_groups(self) -> list[RayPlacementGroup]:
+        return await placement_groups.read_live(self._gcs)
+
+    async def stranded_groups(self) -> list[RayPlacementGroup]:
+        return await placement_groups.read_stranded(self._gcs)
 
     async def workers(self, *, alive: bool | None = None) -> Listing[RayWorker]:
         return await workers.read(self._gcs, alive)

@@ -1,5 +1,6 @@
 """The GCS's table of placement groups."""
 
+from collections.abc import Callable
 from typing import Any
 
 from remora.api import RayBundle, RayPlacementGroup
@@ -7,9 +8,22 @@ from remora.api.provisional import RayGroupDetails, paced
 from remora_plugins.gcs.state.client import GcsClient
 from remora_plugins.gcs.wire import Release, enum_name, mapping, optional, optional_id, proto, texts
 
+_REMOVED = 3
+_FIRST_WITH_PREPARED = (2, 36)
+
 
 async def read(gcs: GcsClient) -> list[RayPlacementGroup]:
     rows, release = await _ask(gcs)
+    return [_group(row, release) async for row in paced(rows)]
+
+
+async def read_live(gcs: GcsClient) -> list[RayPlacementGroup]:
+    rows, release = await _ask(gcs, lambda row, removed: not removed)
+    return [_group(row, release) async for row in paced(rows)]
+
+
+async def read_stranded(gcs: GcsClient) -> list[RayPlacementGroup]:
+    rows, release = await _ask(gcs, lambda row, removed: removed and _was_being_placed(row))
     return [_group(row, release) async for row in paced(rows)]
 
 
@@ -18,9 +32,24 @@ async def read_details(gcs: GcsClient) -> list[RayGroupDetails]:
     return [_details(row, release) async for row in paced(rows)]
 
 
-async def _ask(gcs: GcsClient) -> tuple[list[Any], Release]:
+async def _ask(
+    gcs: GcsClient, wanted: Callable[[Any, bool], bool] = lambda row, removed: True
+) -> tuple[list[Any], Release]:
+    """The GCS sends every group that was ever removed, so rows are chosen before any other work."""
     reply = await gcs.call("GetAllPlacementGroup", proto="placement_groups", listing=True)
-    return sorted(reply.groups, key=lambda row: row.id), await gcs.release()
+    release = await gcs.release()
+    removed = _REMOVED if release >= _FIRST_WITH_PREPARED else _REMOVED - 1
+    rows = (row for row in reply.groups if wanted(row, row.state == removed))
+    return sorted(rows, key=lambda row: row.id), release
+
+
+def _was_being_placed(row: Any) -> bool:
+    """Such a group has a node, but Ray's latest try to place it has not been counted as done."""
+    stats = row.stats
+    placed_ns = stats.creation_request_received_ns + stats.end_to_end_creation_latency_us * 1000
+    return stats.scheduling_started_time_ns > placed_ns and any(
+        optional_id(bundle.node_id) for bundle in row.bundles
+    )
 
 
 def _details(row: Any, release: Release) -> RayGroupDetails:
@@ -38,7 +67,7 @@ def _details(row: Any, release: Release) -> RayGroupDetails:
 
 
 def _group(row: Any, release: Release) -> RayPlacementGroup:
-    if release < (2, 36) and row.state:
+    if release < _FIRST_WITH_PREPARED and row.state:
         row.state += 1
     return RayPlacementGroup(
         id=row.id.hex(),
