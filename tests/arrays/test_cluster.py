@@ -8,6 +8,7 @@ from remora.testing import eventually
 from support.arrays import counts, elements, numbers_in, submit_array, wait_for_counts
 from support.fleet import listed, published, start_fleet, states, stored, try_submit
 from support.jobs import in_journal, wait_until_gone
+from support.packages import upload
 from support.plugins import write_plugins
 from support.processes import until_exists
 from support.redis import Redis
@@ -132,3 +133,16 @@ async def test_an_element_that_is_stopped_unmade_leaves_no_claim(redis, start_ag
 
     await agent.wait_until("a", "FAILED")
     assert sorted(stored(redis, "id/")) == ["id/a", "id/a_0", "id/a_2"]
+
+
+async def test_every_element_gets_the_upload_as_it_was_at_submission(pair, tmp_path):
+    a, b = pair
+    runtime_env = {"working_dir": await upload(a, {"data": "first\n"}, "code.zip")}
+    entrypoint = f"cat data; {until_exists(tmp_path / 'gate')}"
+    await submit_array(a, "0-1%1", entrypoint, runtime_env=runtime_env)
+
+    await upload(b, {"data": "second\n"}, "code.zip")
+    (tmp_path / "gate").touch()
+
+    await a.wait_until("a", "SUCCEEDED")
+    assert await a.logs("a_1") == "first\n"

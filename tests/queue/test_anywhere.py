@@ -6,7 +6,14 @@ from collections import Counter
 import pytest
 
 from remora.testing import eventually
-from support.arrays import IN_TURN, order_around_an_array, patient_with_successors
+from support.arrays import (
+    IN_TURN,
+    order_around_an_array,
+    patient_with_successors,
+    submit_array,
+    wait_for_counts,
+)
+from support.fleet import start_fleet
 from support.jobs import record, wait_for_message
 from support.processes import until_exists
 from support.redis import Redis
@@ -159,3 +166,40 @@ async def test_later_job_does_not_slip_in_between_elements_from_another_node(
     order = await order_around_an_array(first, second, tmp_path, wanted, {"placement": "any"})
 
     assert order == IN_TURN
+
+
+async def test_job_does_not_move_for_a_slot_that_is_kept_for_an_element(
+    redis, start_agent, tmp_path
+):
+    plugins = patient_with_successors(tmp_path)
+    first, second = await start_fleet(
+        redis, start_agent, ["first", "second"], "--max-running-jobs=1", plugins=plugins
+    )
+    holder, gate, order = await running(second), tmp_path / "gate", tmp_path / "order"
+    last_stays = f"{until_exists(gate)}; [ $REMORA_ARRAY_INDEX != 29 ] || sleep 600"
+    await submit_array(first, "0-29%1", noting(order, "$REMORA_ARRAY_INDEX", last_stays))
+    await wait_for_counts(first, running=1)
+    later = await second.submit("true", **ANYWHERE)
+    await wait_for_message(second, later, "has a free slot")
+
+    gate.touch()
+
+    await eventually(lambda: order.exists() and "29" in order.read_text())
+    await second.stop(holder)
+    await second.wait_until(later, "SUCCEEDED")
+    assert await nodes_of(second, [later]) == {"second": 1}
+
+
+async def test_element_that_has_moved_stays_ahead_of_its_siblings(start_pair):
+    first, second = await start_pair(second="[resources]\ncustom = { licence = 1 }")
+    for _ in range(3):  # Each agent numbers its own arrivals.
+        await second.run("true")
+    wanted = {"entrypoint_resources": {"licence": 1}}
+    await submit_array(first, "0-1", "sleep 600", keys={"placement": "any"}, **wanted)
+    await wait_for_counts(first, running=1)
+    await wait_for_message(first, "a_1", "busy")
+
+    queue = await first.get("/remora/v1/queue")
+
+    [moved], [sibling] = queue["running"], queue["waiting"]
+    assert moved["arrival"] < sibling["arrival"]

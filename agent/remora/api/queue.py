@@ -57,7 +57,11 @@ class Slots(Protocol):
 
     @property
     def waiting(self) -> Sequence[Rank]:
-        """The jobs that need nothing but a slot, in order. Some stand for an element to come."""
+        """The jobs that need nothing but a slot, in order."""
+
+    @property
+    def kept_for_elements(self) -> Sequence[Rank]:
+        """Those of `waiting` that stand for an array's next element, which is being made."""
 
     def rank(self, job: Job) -> Rank:
         """Return the place of a job that is in the queue."""

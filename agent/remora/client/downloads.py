@@ -149,8 +149,8 @@ def download_elements(
     if problems:
         summary = f"Could not download all files of {array.id!r}:"
         raise RemoraError("\n".join([summary, *problems[:_PROBLEMS_NAMED]]))
-    if absent := [path for path in paths if path and path not in found]:
-        raise NotFound(f"No element of {array.id!r} has {absent[0]!r}.")
+    if absent := [repr(path) for path in paths if path and path not in found]:
+        raise NotFound(f"No element of {array.id!r} has {' or '.join(absent)}.")
     return copies
 
 

@@ -12,6 +12,7 @@ from remora_plugins.jobs.successors import KeptRooms, has_successor
 
 # More than the host launches at once, so that it always has the next one ready.
 _LAUNCHES_AT_ONCE = 16
+_MORE_THAN_EVER_ARRIVE = 2**52
 
 
 def needs_scheduler(agent: Agent, job: Job) -> bool:
@@ -41,6 +42,7 @@ class Queue:
         self.limit = settings.max_running
         self.draining = draining
         self.waiting: list[Rank] = []
+        self.kept_for_elements: list[Rank] = []
         self.launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
         """A launch cannot be called back, so a crowd of jobs waits here, where a stop counts."""
         self.opened = asyncio.Event()
@@ -70,7 +72,9 @@ class Queue:
         return not self.limit or self.running + self._kept + len(self.waiting) < self.limit
 
     def new_rank(self, job: Job) -> Rank:
-        return Rank(-job.policy.priority, job.start_time, next(self._arrivals))
+        # An element that has moved here was ahead of the siblings that wait where it came from.
+        arrival = next(self._arrivals) - (_MORE_THAN_EVER_ARRIVE if job.handed_from else 0)
+        return Rank(-job.policy.priority, job.start_time, arrival)
 
     def rank(self, job: Job) -> Rank:
         return self._ranks[job.uid]
@@ -147,6 +151,7 @@ class Queue:
 
         def free_slot() -> None:
             _remove(self.waiting, rank)
+            _remove(self.kept_for_elements, rank)
             self.admit_soon()
 
         scheduler = self._agent.find(Scheduler) if needs_scheduler(self._agent, ended) else None
@@ -157,6 +162,7 @@ class Queue:
             self._for_successors.add(rank, functools.partial(scheduler.left, ended.attempt_key))
         else:
             bisect.insort(self.waiting, rank)
+            bisect.insort(self.kept_for_elements, rank)
             self._for_successors.add(rank, free_slot)
 
     def admit_soon(self) -> None:

@@ -219,6 +219,9 @@ class Scheduler(abc.ABC):
         if with_lines and not self._trouble:
             first = sorted(self._lines.first(), key=lambda line: line.waiters[0].rank)
             lines = [replace(ln, waiters=ln.waiters[:_WAITERS_TOLD]) for ln in first[:_LINES_TOLD]]
+        if with_lines and slots.kept_for_elements:
+            coming = [Waiter(rank, f"after-{rank.submitted}") for rank in slots.kept_for_elements]
+            lines.append(Line(self._agent.id, Need(Shape(), only=self._agent.id), coming))
         return NodeQueue(
             agent=self._agent.id,
             draining=slots.draining,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from remora.api import Agent, BadRequest, Blobs, Hold, Job, Jobs, NotFound, RayClusters, Unavailable
-from remora.api.provisional import StoredPackage, home_cluster
+from remora.api.provisional import ARRAY_ID_KEY, StoredPackage, home_cluster
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import UPLOAD, Cache
 from remora_plugins.runtime_env.keyed_lock import KeyedLock
@@ -77,9 +77,12 @@ class Uploads:
             holds[:] = [self._cache.pin(key, job.uid), self._hold(Lease(name, key), job)]
 
         try:
-            if not await self.exists(name):
+            if of_array := self._copy_of_its_array(name, job):
+                await keep(of_array)
+            elif await self.exists(name):
+                await self._copy(name, "", keep)
+            else:
                 raise NotFound
-            await self._copy(name, "", keep)
         except NotFound:
             raise BadRequest(_missing(name)) from None
         except Unavailable:
@@ -92,9 +95,8 @@ class Uploads:
 
     async def copy_for(self, name: str, job: Job | None, address: str | None, owner: str) -> str:
         """Return the key of the copy that a job was accepted with, or else of a new one."""
-        for lease in self._leases(job.uid) if job else ():
-            if lease.name == name and self._cache.find(lease.key):
-                return lease.key
+        if job and (key := self._copy_held_by(name, job)):
+            return key
         other = "" if job else self._other_cluster(address)
         return await self._copy(name, other, lambda key: self._cache.use(key, owner))
 
@@ -132,6 +134,17 @@ class Uploads:
             if not leases and not self._cache.has_pins():
                 await self._wanted.wait()
             await asyncio.sleep(min(self._settings.lease_seconds / 4, _LONGEST_RENEWAL_SECONDS))
+
+    def _copy_held_by(self, name: str, job: Job) -> str | None:
+        keys = (lease.key for lease in self._leases(job.uid) if lease.name == name)
+        return next((key for key in keys if self._cache.find(key)), None)
+
+    def _copy_of_its_array(self, name: str, job: Job) -> str | None:
+        """The store may have lost the package since, or have other content under that name."""
+        if not job.element:
+            return None
+        array = self._agent.require(Jobs).get((job.metadata or {})[ARRAY_ID_KEY])
+        return self._copy_held_by(name, array) if array and array.array else None
 
     async def _renew_if_possible(self, lease: Lease) -> None:
         with contextlib.suppress(Unavailable):
