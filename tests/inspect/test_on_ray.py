@@ -314,6 +314,9 @@ ray.get([train.remote(step) for step in steps[:2500]])
 
 async def test_what_is_missing_is_said_and_the_rest_is_shown(ray, agents, inspections, program):
     head = agents[0]
+    # Or a heartbeat may time out first, and the conclusion would call the GCS "the store".
+    head.config = 'store_timeout = "60s"'
+    await head.restart()
     first = entrypoint(program("ray.get(Model.remote().ping.remote())"))
     id = await head.submit(f"{first}\n{entrypoint(program('time.sleep(3600)'))}")
     found = await inspections.saying(id, "The driver sleeps or waits outside Ray, with no output")
