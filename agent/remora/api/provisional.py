@@ -45,7 +45,7 @@ from remora.api.services import Inspector
 from remora.api.tail import read_tail
 from remora.api.tasks import first_of, paced
 from remora.model.addresses import is_loopback, join_address, split_address
-from remora.model.arrays import ARRAY_ID_KEY, ARRAY_KEY, split_element_id
+from remora.model.arrays import ARRAY_ID_KEY, ARRAY_KEY, array_id_of, split_element_id
 from remora.model.colours import without_colours
 from remora.model.errors import Denied, Exhausted, exhaustion, suggestion
 from remora.model.inspection import (
@@ -149,6 +149,7 @@ __all__ = [
     "WaitCause",
     "Waiting",
     "agents_by_ray_node",
+    "array_id_of",
     "auth_variables",
     "child_process",
     "elements_hold",

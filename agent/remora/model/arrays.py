@@ -17,6 +17,10 @@ def is_array(job: Job) -> bool:
     return ARRAY_KEY in (job.metadata or {})
 
 
+def array_id_of(element: Job) -> str:
+    return (element.metadata or {})[ARRAY_ID_KEY]
+
+
 def split_element_id(id: str) -> tuple[str, int] | None:
     """Return the array's id and the index, if `id` has the form of an element's."""
     match = _ELEMENT_ID.fullmatch(id)

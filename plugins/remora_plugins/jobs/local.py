@@ -24,12 +24,12 @@ from remora.api import (
     Unavailable,
 )
 from remora.api.provisional import (
-    ARRAY_ID_KEY,
     MAX_ID_CHARACTERS,
     Arrays,
     DrainState,
     LocalQueue,
     Slots,
+    array_id_of,
     home_cluster,
 )
 from remora_plugins.jobs import drivers, hooks, requests
@@ -332,7 +332,7 @@ class LocalJobs:
         self, element: Job, along_with: Statement, on_queued: Callable[[], None]
     ) -> None:
         await self._queue.opened.wait()
-        chosen = not requests.is_generated((element.metadata or {})[ARRAY_ID_KEY])
+        chosen = not requests.is_generated(array_id_of(element))
         await self._accept(element, [], along_with, claim=chosen, on_queued=on_queued)
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from remora.api import Agent, Job, Jobs
-from remora.api.provisional import ARRAY_ID_KEY, Arrays, Rank
+from remora.api.provisional import Arrays, Rank, array_id_of
 
 # Long enough for an array on another node to hear of the end, and to tell of its next element.
 _KEEP_SECONDS = 0.5
@@ -17,7 +17,7 @@ def has_successor(agent: Agent, ended: Job) -> bool:
         return False
     if ended.handed_from:
         return True
-    array = agent.require(Jobs).get((ended.metadata or {})[ARRAY_ID_KEY])
+    array = agent.require(Jobs).get(array_id_of(ended))
     arrays = agent.find(Arrays)
     return bool(array and arrays and arrays.count_unmade(array))
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import msgspec
 
 from remora.api import Agent, Cluster, Node, RayNode, RayPlacementGroup
-from remora.api.provisional import RayNodeUsage, require_home
+from remora.api.provisional import require_home
 from remora_plugins.resources.amounts import in_units
 from remora_plugins.resources.demands import Demand
 from remora_plugins.resources.exchange import takes_part
@@ -68,15 +68,20 @@ async def read_cluster_view(agent: Agent, groups: Groups) -> ClusterView:
         obstacles={id: obstacle for id, obstacle in obstacles.items() if obstacle},
         groups=live,
         available=available,
-        used_by_ray={node.node_id: _used_by_ray(node, live) for node in usage.nodes},
+        used_by_ray={
+            node.node_id: _used_by_ray(in_units(node.total), available[node.node_id], live)
+            for node in usage.nodes
+        },
         demands=demands,
     )
 
 
-def _used_by_ray(node: RayNodeUsage, live: Mapping[str, RayPlacementGroup]) -> Counter[str]:
+def _used_by_ray(
+    total: Counter[str], available: Counter[str], live: Mapping[str, RayPlacementGroup]
+) -> Counter[str]:
     """A node's figures trail the list of groups, so they must themselves say what groups hold."""
-    used = in_units(node.total) - in_units(node.available)
-    for name, amount in in_units(node.total).items():
+    used = total - available
+    for name, amount in total.items():
         if made := _MADE_BY_A_GROUP.fullmatch(name):
             del used[name]
             if not (made["bundle"] or made["id"] in live):  # Ours are there by name.

@@ -22,7 +22,7 @@ def place(name: str, bundle: dict[str, float], selector: dict[str, str]) -> str 
     may go to cannot be changed.
     """
     earlier = _find(name)
-    if earlier and (node_id := _node_of(earlier)):
+    if earlier and (node_id := _node_of(ray.util.placement_group_table(earlier))):
         return node_id
     if earlier:
         ray.util.remove_placement_group(earlier)
@@ -30,9 +30,11 @@ def place(name: str, bundle: dict[str, float], selector: dict[str, str]) -> str 
     group = ray.util.placement_group([bundle], name=name, lifetime="detached", **options)
     # `group.wait` takes only whole seconds, and goes on waiting when Ray has found no room.
     give_up = time.monotonic() + _USUAL_PLACING_SECONDS
-    while _awaits_first_try(group) and time.monotonic() < give_up:
+    table = ray.util.placement_group_table(group)
+    while _awaits_first_try(table) and time.monotonic() < give_up:
         time.sleep(_POLL_SECONDS)
-    return _node_of(group)
+        table = ray.util.placement_group_table(group)
+    return _node_of(table)
 
 
 def connect() -> None:
@@ -87,11 +89,9 @@ def _find(name: str) -> Any:
         return None
 
 
-def _node_of(group: Any) -> str | None:
-    table = ray.util.placement_group_table(group)
+def _node_of(table: dict[str, Any]) -> str | None:
     return str(table["bundles_to_node_id"][0]) if table["state"] == "CREATED" else None
 
 
-def _awaits_first_try(group: Any) -> bool:
-    state = ray.util.placement_group_table(group)["stats"]["scheduling_state"]
-    return state in ("QUEUED", "SCHEDULING_STARTED")
+def _awaits_first_try(table: dict[str, Any]) -> bool:
+    return table["stats"]["scheduling_state"] in ("QUEUED", "SCHEDULING_STARTED")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from remora.api import Agent, BadRequest, Blobs, Hold, Job, Jobs, NotFound, RayClusters, Unavailable
-from remora.api.provisional import ARRAY_ID_KEY, StoredPackage, home_cluster
+from remora.api.provisional import StoredPackage, array_id_of, home_cluster
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import UPLOAD, Cache
 from remora_plugins.runtime_env.keyed_lock import KeyedLock
@@ -143,7 +143,7 @@ class Uploads:
         """The store may have lost the package since, or have other content under that name."""
         if not job.element:
             return None
-        array = self._agent.require(Jobs).get((job.metadata or {})[ARRAY_ID_KEY])
+        array = self._agent.require(Jobs).get(array_id_of(job))
         return self._copy_held_by(name, array) if array and array.array else None
 
     async def _renew_if_possible(self, lease: Lease) -> None:

@@ -9,7 +9,6 @@ from remora_plugins.gcs.state.client import GcsClient
 from remora_plugins.gcs.wire import Release, enum_name, mapping, optional, optional_id, proto, texts
 
 _REMOVED = 3
-_FIRST_WITH_PREPARED = (2, 36)
 
 
 async def read(gcs: GcsClient) -> list[RayPlacementGroup]:
@@ -38,9 +37,14 @@ async def _ask(
     """The GCS sends every group that was ever removed, so rows are chosen before any other work."""
     reply = await gcs.call("GetAllPlacementGroup", proto="placement_groups", listing=True)
     release = await gcs.release()
-    removed = _REMOVED if release >= _FIRST_WITH_PREPARED else _REMOVED - 1
-    rows = (row for row in reply.groups if wanted(row, row.state == removed))
+    rows = (row for row in reply.groups if wanted(row, _state(row, release) == _REMOVED))
     return sorted(rows, key=lambda row: row.id), release
+
+
+def _state(row: Any, release: Release) -> int:
+    """Ray 2.36 put PREPARED after PENDING, and so renumbered the later states."""
+    state: int = row.state
+    return state + 1 if release < (2, 36) and state else state
 
 
 def _was_being_placed(row: Any) -> bool:
@@ -67,8 +71,7 @@ def _details(row: Any, release: Release) -> RayGroupDetails:
 
 
 def _group(row: Any, release: Release) -> RayPlacementGroup:
-    if release < _FIRST_WITH_PREPARED and row.state:
-        row.state += 1
+    row.state = _state(row, release)
     return RayPlacementGroup(
         id=row.id.hex(),
         name=row.name,
