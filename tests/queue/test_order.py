@@ -1,9 +1,20 @@
 """Who starts next on one node without Ray, and for how long a job may wait."""
 
+import signal
+
 import pytest
 
-from support.arrays import IN_TURN, order_around_an_array, patient_with_successors
+from remora.testing import eventually
+from support.arrays import (
+    IN_TURN,
+    order_around_an_array,
+    patient_with_successors,
+    submit_array,
+    wait_for_counts,
+)
 from support.jobs import wait_for_message
+from support.plugins import write_plugins
+from support.processes import until_exists
 from support.reservations import noting, priority, running, start_order
 
 CAPACITY = "[resources]\nnum_cpus = 4\nnum_gpus = 2\n"
@@ -167,10 +178,73 @@ async def test_bad_values_are_refused_and_anywhere_works_alone(start_node):
     await node.run("true", metadata={"remora/placement": " Any "})
 
 
-@pytest.mark.parametrize("wanted", [{}, {"entrypoint_num_gpus": 2}], ids=["slot", "GPUs"])
-async def test_later_job_does_not_slip_in_between_elements(start_agent, tmp_path, wanted):
-    flags = () if wanted else ("--max-running-jobs=1",)
-    plugins, env = patient_with_successors(tmp_path), {"CUDA_VISIBLE_DEVICES": None}
-    node = await start_agent(*flags, config=CAPACITY, env=env, plugins=plugins)
+SLOW_TO_MAKE = """
+from pathlib import Path
 
-    assert await order_around_an_array(node, node, tmp_path, wanted) == IN_TURN
+@hookimpl
+async def accept_job(job):
+    while job.element and Path({brake!r}).exists():
+        await asyncio.sleep(0.01)
+"""
+
+
+@pytest.fixture(params=[{}, {"entrypoint_num_gpus": 2}], ids=["slot", "GPUs"])
+def wanted(request):
+    return request.param
+
+
+@pytest.fixture
+def brake(tmp_path):
+    """No element is made while this file exists."""
+    return tmp_path / "brake"
+
+
+@pytest.fixture
+async def one_room(start_agent, tmp_path, wanted, brake):
+    flags = () if wanted else ("--max-running-jobs=1",)
+    slow = write_plugins(tmp_path, slow=SLOW_TO_MAKE.format(brake=str(brake)))
+    plugins, env = patient_with_successors(tmp_path) | slow, {"CUDA_VISIBLE_DEVICES": None}
+    return await start_agent(*flags, config=CAPACITY, env=env, plugins=plugins)
+
+
+async def wait_until_held_back(node, id, wanted):
+    await wait_for_message(node, id, "hold too much" if wanted else "runs at most 1")
+
+
+async def test_later_job_does_not_slip_in_between_elements(one_room, tmp_path, wanted):
+    assert await order_around_an_array(one_room, one_room, tmp_path, wanted) == IN_TURN
+
+
+async def test_later_job_does_not_pass_a_new_array(one_room, tmp_path, wanted, brake):
+    order = tmp_path / "order"
+    brake.touch()
+    await submit_array(one_room, "0-1", noting(order, "$REMORA_ARRAY_INDEX"), **wanted)
+    later = await one_room.submit(noting(order, "later"), **wanted)
+
+    await wait_until_held_back(one_room, later, wanted)
+    brake.unlink()
+
+    assert await start_order(one_room, order, ["a", later]) == ["0", "1", "later"]
+
+
+@pytest.mark.parametrize("pause", ["crash", "drain"])
+async def test_array_keeps_its_turn_over_a_pause(one_room, tmp_path, wanted, brake, pause):
+    node, order, gate = one_room, tmp_path / "order", tmp_path / "gate"
+    element = noting(order, "$REMORA_ARRAY_INDEX", until_exists(gate))
+    await submit_array(node, "0-1%1", element, **wanted)
+    await eventually(order.exists)
+    later = await node.submit(noting(order, "later"), **wanted)
+    brake.touch()
+    if pause == "drain":
+        await node.request("PUT", "/remora/v1/drain")
+    gate.touch()
+    await wait_for_counts(node, succeeded=1)
+
+    if pause == "drain":
+        await node.request("DELETE", "/remora/v1/drain")
+    else:
+        await node.restart(signal.SIGKILL)
+    await wait_until_held_back(node, later, wanted)
+    brake.unlink()
+
+    assert await start_order(node, order, ["a", later]) == ["0", "1", "later"]

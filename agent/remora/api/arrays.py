@@ -57,6 +57,9 @@ class Arrays(Protocol):
     def count_unmade(self, array: Job) -> int:
         """Return how many elements an unfinished array of this agent's has yet to make."""
 
+    def count_due(self, array: Job) -> int:
+        """Return how many elements want to start now, or 0 if all of those are made."""
+
     async def stop_unmade(self, array: Job, index: int) -> bool:
         """Keep an element from being made. False if it is too late for that."""
 

@@ -88,8 +88,8 @@ class Scheduler(Protocol):
     def left(self, attempt_key: str) -> None:
         """Hear that an attempt has ended, or that its hand-over has, whatever the answer."""
 
-    def keep_room(self, ended: Job, rank: Rank) -> None:
-        """Keep what a job had here from the jobs after `rank`, until `left` is called again."""
+    def keep_room(self, key: str, like: Job, rank: Rank) -> None:
+        """Keep room here for such a job from the jobs after `rank`, until `left(key)`."""
 
 
 class QueueEntry(msgspec.Struct, frozen=True, kw_only=True):

@@ -80,6 +80,11 @@ class ArrayRun:
         progress = self._progress.now()
         return progress.total - progress.ended - len(self._followed) if self._goes_on() else 0
 
+    def count_due(self) -> int:
+        to_make = min(self.count_unmade(), self._size - len(self._followed))
+        not_started = len(self._followed) - self._progress.now().running
+        return to_make + not_started if to_make > 0 else 0
+
     def note_stop(self, row: Row) -> None:
         """Take in that an element was stopped before it was made."""
         self._progress.note(row)

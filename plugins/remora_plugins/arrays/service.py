@@ -19,6 +19,7 @@ from remora.api.provisional import (
 from remora_plugins.arrays.elements import element_id, needs_env_vars, new_element
 from remora_plugins.arrays.spec import Spec, parse_spec
 from remora_plugins.arrays.table import ElementTable, Row
+from remora_plugins.arrays.window import window_size
 
 if TYPE_CHECKING:
     from remora_plugins.arrays.run import ArrayRun
@@ -88,6 +89,12 @@ class ArrayService:
     def count_unmade(self, array: Job) -> int:
         run = self._runs.get(array.uid)
         return run.count_unmade() if run else 0
+
+    def count_due(self, array: Job) -> int:
+        if run := self._runs.get(array.uid):
+            return run.count_due()
+        spec = _spec_of(array)
+        return min(window_size(self._agent, array, spec.limit), spec.count())
 
     async def stop_unmade(self, array: Job, index: int) -> bool:
         row = Row(index, JobStatus.STOPPED, made=False)

@@ -63,7 +63,7 @@ class LocalJobs:
         self._repository = Repository(agent)
         self._queue = Queue(agent, draining=bool(draining))
         self._runs: dict[str, Run] = {}
-        self._arrays = LocalArrays(agent, self._repository, self._add_element)
+        self._arrays = LocalArrays(agent, self._repository, self._queue, self._add_element)
         self._arriving = 0
         self._changing_finished = asyncio.Lock()
         self._taking_over = asyncio.Lock()
@@ -106,6 +106,7 @@ class LocalJobs:
                         await self.changed_after(self.sequence)
 
     async def open_queue(self) -> None:
+        self._arrays.keep_room()
         self._queue.opened.set()
 
     def queue(self, limit: int) -> LocalQueue:
@@ -258,6 +259,7 @@ class LocalJobs:
     async def set_draining(self, draining: bool, *, stop: bool = False) -> DrainState:
         await self._agent.journal.write(("UPDATE job_state SET draining = ?", [draining]))
         self._queue.set_draining(draining)
+        self._arrays.keep_room()
         self._arrays.announce_room()
         if stop:
             await asyncio.gather(*(run.stop() for run in self._runs.values() if run.admitted))
@@ -309,6 +311,7 @@ class LocalJobs:
         if job.array:
             job = await self._repository.transition(None, job, take=holds)
             self._arrays.begin(job)
+            self._arrays.keep_room(job)
             return job
         may_wait = needs_scheduler(self._agent, job) or self._agent.implementations("before_queue")
         if not may_wait and self._queue.has_free_place():

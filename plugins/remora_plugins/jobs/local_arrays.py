@@ -5,6 +5,7 @@ import asyncio
 from remora.api import Agent, Job
 from remora.api.provisional import ARRAY_KEY, Arrays, elements_hold, first_of, split_element_id
 from remora_plugins.jobs.array_record import AddElement, LiveArray
+from remora_plugins.jobs.queue import Queue
 from remora_plugins.jobs.repository import Repository
 
 # Within the time limit of a route.
@@ -12,9 +13,10 @@ _DELETION_SECONDS = 6
 
 
 class LocalArrays:
-    def __init__(self, agent: Agent, repository: Repository, add: AddElement) -> None:
+    def __init__(self, agent: Agent, repository: Repository, queue: Queue, add: AddElement) -> None:
         self._agent = agent
         self._repository = repository
+        self._queue = queue
         self._add = add
         self._room = asyncio.Event()
         self.unfinished: dict[str, LiveArray] = {}
@@ -34,6 +36,12 @@ class LocalArrays:
             self._agent, self._repository, job, add=self._add, more_room=self._room.wait
         )
         self._agent.spawn(drive())
+
+    def keep_room(self, only: Job | None = None) -> None:
+        """Call this when elements can be made again, or for the first time."""
+        if arrays := self._agent.find(Arrays):
+            for job in [only] if only else [array.job for array in self.unfinished.values()]:
+                self._queue.keep_for_array(job, arrays.count_due(job))
 
     def announce_room(self) -> None:
         self._room.set()

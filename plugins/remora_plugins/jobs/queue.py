@@ -5,6 +5,8 @@ import bisect
 import functools
 import itertools
 
+from msgspec.structs import replace
+
 from remora.api import Agent, Job, Unavailable, now_ms
 from remora.api.provisional import DrainState, Hindrance, Rank, Scheduler
 from remora_plugins.jobs.settings import JobSettings
@@ -13,6 +15,7 @@ from remora_plugins.jobs.successors import KeptRooms, has_successor
 # More than the host launches at once, so that it always has the next one ready.
 _LAUNCHES_AT_ONCE = 16
 _MORE_THAN_EVER_ARRIVE = 2**52
+_MOST_KEPT_FOR_AN_ARRAY = 16
 
 
 def needs_scheduler(agent: Agent, job: Job) -> bool:
@@ -140,13 +143,30 @@ class Queue:
         if scheduler := self._agent.find(Scheduler):
             scheduler.left(job.attempt_key)
         if rank := self._ranks.pop(job.uid, None):
-            if final and rank in self._running:
-                self._keep_for_successor(job, rank.after_siblings())
+            ran = final and rank in self._running
+            if ran and self._competes(job) and has_successor(self._agent, job):
+                self._keep_room(job, rank.after_siblings())
             self.vacate(rank)
             _remove(self._queued, rank)
             self._slot_free_since.pop(rank, None)
 
-    def _keep_for_successor(self, ended: Job, rank: Rank) -> None:
+    def keep_for_array(self, array: Job, due: int) -> None:
+        """Keep room for the elements that an array is about to make."""
+        assert array.array
+        like = replace(array, resources=array.array.resources)
+        if self._competes(like):
+            rank = self.new_rank(array).after_siblings()
+            count = max(min(due, _MOST_KEPT_FOR_AN_ARRAY), self._for_successors.give_up_all(rank))
+            for _ in range(count):
+                self._keep_room(like, rank)
+
+    def _competes(self, job: Job) -> bool:
+        return not self.draining and bool(self.limit or self._scheduler_of(job))
+
+    def _scheduler_of(self, job: Job) -> Scheduler | None:
+        return self._agent.find(Scheduler) if needs_scheduler(self._agent, job) else None
+
+    def _keep_room(self, like: Job, rank: Rank) -> None:
         """Or a later job would take it, in the moment before the next element joins the queue."""
 
         def free_slot() -> None:
@@ -154,12 +174,10 @@ class Queue:
             _remove(self.kept_for_elements, rank)
             self.admit_soon()
 
-        scheduler = self._agent.find(Scheduler) if needs_scheduler(self._agent, ended) else None
-        if not ((scheduler or self.limit) and has_successor(self._agent, ended)):
-            return
-        if scheduler:
-            scheduler.keep_room(ended, rank)
-            self._for_successors.add(rank, functools.partial(scheduler.left, ended.attempt_key))
+        if scheduler := self._scheduler_of(like):
+            key = f"after-{like.uid}-{next(self._arrivals)}"
+            scheduler.keep_room(key, like, rank)
+            self._for_successors.add(rank, functools.partial(scheduler.left, key))
         else:
             bisect.insort(self.waiting, rank)
             bisect.insort(self.kept_for_elements, rank)

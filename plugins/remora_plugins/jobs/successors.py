@@ -1,4 +1,4 @@
-"""Keeping an ended element's room for the next of its array, which is made only after that end."""
+"""Keeping room for an array's next elements, which join the queue only once they are made."""
 
 import asyncio
 from collections import defaultdict
@@ -41,3 +41,10 @@ class KeptRooms:
                 del self._kept[rank]
             timer.cancel()
             give_up()
+
+    def give_up_all(self, rank: Rank) -> int:
+        """Return how many there were."""
+        count = len(self._kept.get(rank, ()))
+        for _ in range(count):
+            self.give_up_one(rank)
+        return count

@@ -118,7 +118,8 @@ class Scheduler(abc.ABC):
         kept = sum(not (self._trouble and start.waiter.key in self._entries) for start in here)
         # Until the cluster has been read, any of our jobs may turn out to be next on this node.
         unread = not (self._survey.current or self._survey.outage)
-        return max(kept, self._in_need_of_survey if unread else 0)
+        may_be_next = self._in_need_of_survey + (0 if rooms else len(self._kept_rooms))
+        return max(kept, may_be_next if unread else 0)
 
     def hindrance(self, job: Job) -> Hindrance | None:
         if (entry := self._entries.get(job.attempt_key)) is None:
@@ -132,8 +133,8 @@ class Scheduler(abc.ABC):
         if self._kept_rooms.pop(attempt_key, None):
             self._wake()
 
-    def keep_room(self, ended: Job, rank: Rank) -> None:
-        key, need = ended.attempt_key, Need(Shape.of(ended.resources), only=self._agent.id)
+    def keep_room(self, key: str, like: Job, rank: Rank) -> None:
+        need = Need(Shape.of(like.resources), only=self._agent.id)
         self._kept_rooms[key] = Line(self._agent.id, need, [Waiter(rank, key)])
 
     async def _wait_for_turn(self, job: Job, need: Need) -> str:

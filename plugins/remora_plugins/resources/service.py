@@ -57,5 +57,5 @@ class AllReservations:
         if self.ray:
             self.ray.left(attempt_key)
 
-    def keep_room(self, ended: Job, rank: Rank) -> None:
-        self.source_for(ended).keep_room(ended, rank)
+    def keep_room(self, key: str, like: Job, rank: Rank) -> None:
+        self.source_for(like).keep_room(key, like, rank)
