@@ -261,6 +261,34 @@ async def test_shutdown_gets_past_every_plugin_that_resists_it(start_with):
     assert "torn down" in agent.output
 
 
+async def test_no_task_that_begins_during_shutdown_outlives_the_plugins(start_with):
+    source = """
+        async def again(agent):
+            try:
+                while not agent.peers.closed:
+                    await asyncio.sleep(0)
+                print("outlived", flush=True)
+            except asyncio.CancelledError:
+                agent.spawn(again(agent))
+                raise
+
+        async def say(text):
+            print(text, flush=True)
+
+        @hookimpl
+        async def lifespan(agent):
+            agent.spawn(hang()).add_done_callback(lambda _: agent.spawn(again(agent)))
+            yield
+            await agent.spawn(say("a teardown may spawn"))
+    """
+    agent = await start_with(late=source)
+
+    assert await agent.kill(signal.SIGTERM) == 0
+
+    assert "a teardown may spawn" in agent.output
+    assert "outlived" not in agent.output
+
+
 async def test_sigterm_ends_an_agent_whose_start_is_stuck(start_agent, tmp_path):
     source = """
         @hookimpl

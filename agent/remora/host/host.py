@@ -30,6 +30,7 @@ class Host(Core):
         super().__init__(config, stack)
         self._stack = stack
         self._lifespans: list[Lifetime] = []
+        self._store_plugin: Plugin | None = None
         self.views |= {name: AgentView(self, p) for name, p in self.registry.plugins.items()}
 
     async def start(self) -> None:
@@ -74,7 +75,9 @@ class Host(Core):
         address = self.settings.gcs_address or None
         for opener in self.implementations("open_store"):
             if (opening := await opener(address=address)) is not None:
+                self._store_plugin = opener.owner
                 lifetime = Lifetime(opener.owner, "open_store", opening)
+                self._stack.push_async_callback(opener.owner.end)
                 self._stack.push_async_callback(lifetime.leave, self.settings.hook_timeout)
                 store = await lifetime.enter(self.settings.hook_timeout)
                 if not all(hasattr(store, name) for name in ("kind", "shared", "blobs", "ping")):
@@ -124,7 +127,10 @@ class Host(Core):
         await server.start(self.listener)
 
     async def _stop_plugins(self) -> None:
-        await self._tear_down(self.registry.plugins.values(), self.holds.close())
+        plugins = self.registry.plugins.values()
+        await self._tear_down(plugins, self.holds.close())
+        # A timer or a cancelled task may have spawned more, which would find the store closed.
+        await asyncio.gather(*(p.end() for p in plugins if p is not self._store_plugin))
 
     async def _tear_down(self, plugins: Collection[Plugin], *along_with: Awaitable[None]) -> None:
         # All tasks first, so that none sees a service that it uses being torn down.

@@ -5,7 +5,7 @@ import errno
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, Literal
 
@@ -54,6 +54,7 @@ class Plugin:
         self._last_error: str | None = None
         self._last_error_time: int | None = None
         self._quiet_until = 0.0
+        self._ended = False
 
     def status(self) -> PluginStatus:
         return PluginStatus(
@@ -161,7 +162,7 @@ class Plugin:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: work.close())  # It may be cancelled before it starts.
-        if self.state != "running":
+        if self.state != "running" or self._ended:
             task.cancel()
         return task
 
@@ -199,7 +200,15 @@ class Plugin:
         return True
 
     async def cancel_tasks(self) -> None:
-        if tasks := [task for task in self._tasks if task.cancel()]:
+        await self._cancel(self._tasks)
+
+    async def end(self) -> None:
+        """Cancel the tasks that have begun since `cancel_tasks`, and let no more begin."""
+        self._ended = True
+        await self._cancel([task for task in self._tasks if not task.cancelling()])
+
+    async def _cancel(self, candidates: Iterable[asyncio.Task[None]]) -> None:
+        if tasks := [task for task in candidates if task.cancel()]:
             _, still_running = await asyncio.wait(tasks, timeout=_SLOW_CLEANUP_SECONDS)
             for task in still_running:
                 self.report(f"the task {task.get_name()} did not end when it was cancelled")
