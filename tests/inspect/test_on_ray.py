@@ -295,17 +295,17 @@ ray.get([train.remote(step) for step in steps[:2500]])
 """)
     await wait_for_output(agents[0], id, "crunching")
 
+    # Ray's events reach the GCS in batches, and not in the order of the tasks.
     def counted(found):
-        stalled = found["cause"] == "spinning_task"
-        waits = {row["name"]: row["states"] for row in found["tasks"]}.get("train")
-        return stalled and waits == {"PENDING_ARGS_AVAIL": 2500} and len(found["missing"]) == 1
+        states = {row["name"]: row["states"] for row in found["tasks"]}
+        whole = states == {
+            "crunch": {"RUNNING": 1, "PENDING_NODE_ASSIGNMENT": 4499},
+            "train": {"PENDING_ARGS_AVAIL": 2500},
+        }
+        return whole and found["cause"] == "spinning_task" and len(found["missing"]) == 1
 
     found = await inspections.until(id, counted)
 
-    assert {row["name"]: row["states"] for row in found["tasks"]} == {
-        "crunch": {"RUNNING": 1, "PENDING_NODE_ASSIGNMENT": 4499},
-        "train": {"PENDING_ARGS_AVAIL": 2500},
-    }
     assert reasons(found)["crunch"] == "1 lane, held by the task 'crunch'"
     [cut] = found["missing"]
     assert "tasks were only counted" in cut
