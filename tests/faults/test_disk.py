@@ -1,6 +1,7 @@
 """A full disk, a damaged journal, and one from a newer release."""
 
 import contextlib
+import itertools
 import os
 import signal
 import sqlite3
@@ -165,10 +166,13 @@ async def test_on_a_full_disk_an_array_can_be_stopped_or_deleted(start_agent, sm
     await agent.wait_until("finished", "SUCCEEDED")
     await submit_array(agent, "0-9%2", "sleep 999")
     await wait_for_counts(agent, running=2)
+    await agent.wait_until("a", "RUNNING")
+    # SQLite writes nothing for a value that stays the same, so each try must change it.
+    methods = itertools.cycle(["PUT", "DELETE"])
 
     async def is_full():
         fill(small_disk)
-        return (await agent.request("PUT", "/remora/v1/drain")).status == 507
+        return (await agent.request(next(methods), "/remora/v1/drain")).status == 507
 
     await eventually(is_full)
 
