@@ -22,6 +22,7 @@ from remora.api.runtime_env import (
     Step,
     UriScheme,
 )
+from remora.api.schedules import Schedules, ScheduleSpec, Workload
 from remora.api.services import Jobs, LogChunk, Logs
 from remora.api.settings import AgentSettings, Settings
 from remora.api.snapshot import Metric, Partial, Section
@@ -48,7 +49,9 @@ from remora.model.jobs import (
     DriverLink,
     Job,
     JobEvent,
+    JobOutcome,
     JobPatch,
+    JobRef,
     JobRequest,
     JobStatus,
     Launch,
@@ -130,9 +133,11 @@ __all__ = [
     "JobFailure",
     "JobFile",
     "JobFiles",
+    "JobOutcome",
     "JobPage",
     "JobPatch",
     "JobQuery",
+    "JobRef",
     "JobRequest",
     "JobStatus",
     "Jobs",
@@ -164,6 +169,8 @@ __all__ = [
     "Route",
     "Routes",
     "RuntimeEnvField",
+    "ScheduleSpec",
+    "Schedules",
     "Section",
     "Settings",
     "Setup",
@@ -188,6 +195,7 @@ __all__ = [
     "Unavailable",
     "UriScheme",
     "Usage",
+    "Workload",
     "convert",
     "encode_json",
     "format_duration",

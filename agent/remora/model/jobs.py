@@ -132,6 +132,24 @@ class ArrayElement(msgspec.Struct, frozen=True, kw_only=True):
         return {"REMORA_ARRAY_INDEX": str(self.index), "REMORA_ARRAY_COUNT": str(self.count)}
 
 
+class JobRef(msgspec.Struct, frozen=True):
+    """Names one very job, which a later one with the same id is not. Small enough to store."""
+
+    id: str
+    uid: str
+    owner: str
+    """Where it was last seen."""
+
+
+class JobOutcome(msgspec.Struct, frozen=True, kw_only=True):
+    """How a job has ended. If it was deleted before anyone asked, the message may be empty."""
+
+    status: JobStatus
+    message: str = ""
+    error_type: str | None = None
+    exit_code: int | None = None
+
+
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     """A submitted job, as its owner last recorded it. Times are milliseconds since the epoch."""
 
@@ -153,6 +171,8 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     policy: Policy = Policy()
     managed_by: str | None = None
     """What submitted the job and decides when it is deleted, such as "rayjob/train"."""
+    annotations: dict[str, Any] = {}
+    """What each plugin's `annotate_job` hook returned, by plugin."""
     array: Provisional[ArrayProgress | None] = None
     """Set for an array, which has no process and sums up its elements."""
     element: Provisional[ArrayElement | None] = None
@@ -194,6 +214,10 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     def attempt_key(self) -> str:
         """Names the current attempt: its process tree and its holds."""
         return f"{self.uid}-{self.attempt}"
+
+    @property
+    def ref(self) -> JobRef:
+        return JobRef(self.id, self.uid, self.owner)
 
     def redacted(self) -> Self:
         """Return the record without the secrets that its runtime_env may hold."""
