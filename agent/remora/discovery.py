@@ -14,7 +14,10 @@ API_VERSION = 1
 """A plugin states the version that it was written for, as `REMORA_API = 1`."""
 
 # Other plugins were free to take these names before ours came, and they keep them.
-_LATER_NAMES = {"arrays", "dashboard", "inspect", "profiling", "queue", "ray_metrics"}
+_LATER_NAMES = {
+    *("arrays", "dashboard", "dependencies", "inspect", "profiling"),
+    *("queue", "ray_metrics", "rerun", "schedules"),
+}
 
 
 def find_plugins(extra: Mapping[str, str] | None = None) -> list[EntryPoint]:
@@ -30,13 +33,13 @@ def find_plugins_preferring(name: str) -> list[EntryPoint]:
 
     One that gives way still comes after those that are not built in.
     """
-    if name in _LATER_NAMES:
-        return sorted(find_plugins(), key=lambda entry: (is_built_in(entry), entry.name != name))
+    if later := _LATER_NAMES & {name, f"{name}s"}:  # `remora schedule` is from `schedules`.
+        return sorted(find_plugins(), key=lambda e: (is_built_in(e), e.name not in later))
     return sorted(find_plugins(), key=lambda e: (e.value != f"remora_plugins.{name}", gives_way(e)))
 
 
 def gives_way(entry: EntryPoint) -> bool:
-    """Whether it is a built-in plugin that came later, whose commands others may have taken."""
+    """Whether it is a built-in plugin that came later, whose names others may have taken."""
     return is_built_in(entry) and entry.name in _LATER_NAMES
 
 

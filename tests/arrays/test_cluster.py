@@ -6,28 +6,12 @@ import pytest
 
 from remora.testing import eventually
 from support.arrays import counts, elements, numbers_in, submit_array, wait_for_counts
-from support.fleet import listed, published, start_fleet, states, stored, try_submit
+from support.fleet import PLACER, listed, published, start_fleet, states, stored, try_submit
 from support.jobs import in_journal, wait_until_gone
 from support.packages import upload
 from support.plugins import write_plugins
 from support.processes import until_exists
 from support.redis import Redis
-
-# Stands in for Ray, and picks the node "b" for every job with resources.
-PLACER = """
-class Placer:
-    def __init__(self, agent):
-        self.agent = agent
-
-    async def reserve(self, job, explain):
-        nodes = await self.agent.require(Cluster).nodes()
-        return Placement(agent_id=next(node.id for node in nodes if node.name == "b"))
-
-@hookimpl
-async def lifespan(agent):
-    agent.provide(Reservations, Placer(agent))
-    yield
-"""
 
 
 @pytest.fixture

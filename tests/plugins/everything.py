@@ -22,6 +22,7 @@ from remora.api import (
     Settings,
     UriScheme,
     hookimpl,
+    only_for,
     pass_client,
     read_body,
 )
@@ -186,6 +187,12 @@ async def lifespan(agent):
 async def recover(agent):
     await asyncio.sleep(0.1)  # Long enough for a task or a request to get ahead, if one could.
     agent.require(Seen).append("recover")
+
+
+@hookimpl
+@only_for(NAP)
+def annotate_job(job):
+    return {"wakes": job.start_time + NAP.of(job) * 1000}
 
 
 @hookimpl

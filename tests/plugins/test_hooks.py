@@ -8,7 +8,7 @@ import pytest
 
 from remora.api import hookspecs
 from remora.testing import eventually
-from support.jobs import wait_for_message
+from support.jobs import record, wait_for_message
 
 PLUGINS = {"everything": Path(__file__).with_name("everything.py")}
 HOOKS = [name for name, value in vars(hookspecs).items() if hasattr(value, "remora_spec")]
@@ -142,6 +142,14 @@ async def test_policy_keys_are_checked_and_suggested(agent):
         body = {"entrypoint": "true", "metadata": metadata}
         reply = await agent.request("POST", "/api/jobs/", json=body)
         assert (reply.status, cause in reply.text) == (400, True)
+
+
+async def test_annotate_job_is_kept_in_the_record_and_only_for_jobs_with_its_key(agent):
+    napping = await record(agent, await agent.submit("true", metadata={"remora/nap": "900"}))
+    plain = await record(agent, await agent.submit("true"))
+
+    assert napping["annotations"] == {"everything": {"wakes": napping["start_time"] + 900_000}}
+    assert plain["annotations"] == {}
 
 
 async def test_before_queue_holds_a_job_back_with_a_message(agent):

@@ -8,6 +8,22 @@ from remora.testing import eventually
 # A replaced store is given two periods, which must be enough on a busy machine.
 BRISK = {"REMORA_CLUSTER_HEARTBEAT": "1s"}
 
+# Stands in for Ray, and picks the node "b" for every job with resources.
+PLACER = """
+class Placer:
+    def __init__(self, agent):
+        self.agent = agent
+
+    async def reserve(self, job, explain):
+        nodes = await self.agent.require(Cluster).nodes()
+        return Placement(agent_id=next(node.id for node in nodes if node.name == "b"))
+
+@hookimpl
+async def lifespan(agent):
+    agent.provide(Reservations, Placer(agent))
+    yield
+"""
+
 
 async def start_fleet(store, start_agent, names, *flags, **options):
     """Start an agent for each name, on a `Redis` or a `Ray`."""

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from remora.api.agent import Agent, time_limit
 from remora.api.cluster import Cluster, Node
+from remora.api.directories import remove_tree
 from remora.api.journal import Hold, Holds, Journal, Statement
-from remora.api.policies import PolicyKey
+from remora.api.policies import PolicyKey, only_for
 from remora.api.processes import Tree, TreeExit, Trees, TreeSpec
 from remora.api.ray import Bridge, RayCluster, RayClusters
 from remora.api.routes import Route, Routes, from_browser, read_body, read_query
@@ -23,7 +24,7 @@ from remora.api.runtime_env import (
     UriScheme,
 )
 from remora.api.schedules import Schedules, ScheduleSpec, Workload
-from remora.api.services import Jobs, LogChunk, Logs
+from remora.api.services import Files, Jobs, LogChunk, Logs
 from remora.api.settings import AgentSettings, Settings
 from remora.api.snapshot import Metric, Partial, Section
 from remora.api.stores import Blobs, Store
@@ -80,6 +81,7 @@ from remora.model.validation import Duration, Size, convert, encode_json
 if TYPE_CHECKING:
     from remora.api.commands import json_option, pass_client
     from remora.api.hookspecs import API_VERSION, hookimpl
+    from remora.api.job_flags import job_options
     from remora.api.terminal import (
         format_duration,
         format_size,
@@ -99,6 +101,10 @@ else:
             from remora.api import hookspecs
 
             return getattr(hookspecs, name)
+        if name == "job_options":
+            from remora.api.job_flags import job_options
+
+            return job_options
         from remora.api import commands, terminal
 
         return getattr(commands, name, None) or getattr(terminal, name)
@@ -124,6 +130,7 @@ __all__ = [
     "DuplicateId",
     "Duration",
     "Fetched",
+    "Files",
     "Gpu",
     "Hold",
     "Holds",
@@ -203,8 +210,10 @@ __all__ = [
     "format_time",
     "from_browser",
     "hookimpl",
+    "job_options",
     "json_option",
     "now_ms",
+    "only_for",
     "pass_client",
     "print_fields",
     "print_json",
@@ -214,5 +223,6 @@ __all__ = [
     "read_query",
     "redact_runtime_env",
     "redact_urls",
+    "remove_tree",
     "time_limit",
 ]

@@ -12,6 +12,7 @@ from remora.api.processes import Trees
 from remora.api.routes import Route
 from remora.api.settings import AgentSettings, Settings
 from remora.api.stores import Store
+from remora.model.jobs import Job
 from remora.model.marks import provisional
 from remora.model.status import AgentStatus
 
@@ -166,8 +167,11 @@ class Agent(Protocol):
         """While the context is open, set `changed` whenever the file is written to."""
 
     @provisional
-    def implementations(self, hook: str) -> list[Implementation]:
-        """Return the running plugins' implementations of an async hook, in call order."""
+    def implementations(self, hook: str, job: Job | None = None) -> list[Implementation]:
+        """Return the running plugins' implementations of an async hook, in call order.
+
+        With a `job`, leave out those that are `only_for` others.
+        """
 
     @provisional
     def contributions(self, hook: str) -> list[Contribution]:

@@ -26,6 +26,13 @@ class ArrayRecord(JobRecord, Protocol):
     def stopping(self) -> asyncio.Event:
         """Set once a stop of the array is on disk, or waits for room there."""
 
+    @property
+    def held_back(self) -> bool:
+        """Whether the array has yet to pass `before_queue`."""
+
+    async def before_queue(self, explain: Callable[[str], None]) -> None:
+        """Return once no plugin holds the array back. A `RemoraError` fails the array."""
+
     async def add(self, element: Job, along_with: Statement) -> None:
         """Store and start a job, in one transaction with a statement. Raises as a submit does."""
 
@@ -59,6 +66,9 @@ class Arrays(Protocol):
 
     def count_due(self, array: Job) -> int:
         """Return how many elements want to start now, or 0 if all of those are made."""
+
+    async def without_successes(self, array: Job) -> dict[str, str]:
+        """For a finished array of this agent's: the keys that run only its other elements."""
 
     async def stop_unmade(self, array: Job, index: int) -> bool:
         """Keep an element from being made. False if it is too late for that."""

@@ -10,7 +10,7 @@ import msgspec
 
 from remora.api.journal import Hold
 from remora.model.job_views import JobQuery
-from remora.model.jobs import Job
+from remora.model.jobs import Job, JobEvent, JobRef
 from remora.model.marks import Provisional, provisional
 from remora.model.status import PluginStatus
 
@@ -96,6 +96,13 @@ class Cluster(Protocol):
     @provisional
     async def find(self, id: str) -> Job | None:
         """Return another agent's job: from its owner if that answers, else the store's copy."""
+
+    @provisional
+    def follow(self, job: JobRef) -> AsyncGenerator[Job | JobEvent]:
+        """Yield what becomes of another agent's job, until it is final or has a new owner.
+
+        An outage only delays that. Raises `NotFound` if its outcome will never be known.
+        """
 
     @provisional
     async def forward_job(self, request: web.Request, job: Job) -> web.StreamResponse:

@@ -122,6 +122,15 @@ async def recover(agent: Agent) -> None:
 
 
 @hookspec
+async def annotate_job(agent: Agent, job: Job) -> object:
+    """Return a small JSON value to keep in `job.annotations`, under this plugin's name, or None.
+
+    Runs once, at submission and before `accept_job`. The value goes with the job to other agents
+    and to an array's elements, and every reader sees it. An error or a timeout refuses this job.
+    """
+
+
+@hookspec
 async def accept_job(agent: Agent, job: Job) -> Sequence[Hold] | None:
     """Look at a job before it is stored. Raise `BadRequest` to refuse it.
 
@@ -136,7 +145,8 @@ async def before_queue(agent: Agent, job: Job, explain: Callable[[str], None]) -
 
     Runs one plugin at a time, before the first attempt, with no time limit, and may run again
     after an agent restart. It is cancelled at a stop and at the job's deadline. After
-    `Unavailable` it runs again; any other error fails this job, which is then not retried.
+    `Unavailable` it runs again; any other error fails this job, which is then not retried. An
+    array passes it before any element is made, and then each element does.
     """
 
 

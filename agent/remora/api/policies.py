@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from remora.model.jobs import Job
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -26,3 +27,13 @@ class PolicyKey(Generic[T]):
         """Return the job's value, parsed, or None if it does not have this key."""
         text = (job.metadata or {}).get(self.name)
         return None if text is None else self.parse(text.strip())
+
+
+def only_for(*keys: PolicyKey[Any]) -> Callable[[F], F]:
+    """Call a hook that takes a `job` only for jobs with one of these keys. Others pay nothing."""
+
+    def mark(function: F) -> F:
+        vars(function)["remora_only_for"] = frozenset(key.name for key in keys)
+        return function
+
+    return mark

@@ -4,7 +4,7 @@ from remora.api.agent import Contribution, Implementation
 from remora.api.arrays import ArrayRecord, Arrays, elements_hold
 from remora.api.child_process import child_process
 from remora.api.cluster import JobRecord
-from remora.api.directories import TreeEntry, mount_id, remove_tree, walk_tree
+from remora.api.directories import TreeEntry, mount_id, walk_tree
 from remora.api.first_use import on_first_use
 from remora.api.job_routes import moved_away, on_owner, websocket
 from remora.api.nvidia import nvidia_number, nvidia_smi
@@ -176,7 +176,6 @@ __all__ = [
     "ray_tls",
     "read_tail",
     "release_of",
-    "remove_tree",
     "require_home",
     "split_address",
     "split_element_id",

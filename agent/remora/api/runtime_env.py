@@ -166,3 +166,9 @@ class Packages(Protocol):
 
     async def accept(self, uri: str, job: Job, field: str) -> Sequence[Hold]:
         """For a field's `accept`: check a URI, and return the holds that keep its package."""
+
+    async def restore(self, uri: str, job: Job) -> str:
+        """Return a URI that a new job can have for what was at `uri` when `job` was accepted.
+
+        An upload is put back into the store from this node's copy. Raises `NotFound` without one.
+        """

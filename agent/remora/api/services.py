@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
 import msgspec
 
-from remora.api.journal import Hold
+from remora.api.journal import Hold, Statement
 from remora.api.queue import LocalQueue
 from remora.model.inspection import Inspection
 from remora.model.job_views import DrainState, JobDetails, JobPage, JobQuery
-from remora.model.jobs import Job, JobEvent, JobRequest, JobStatus
+from remora.model.jobs import Job, JobEvent, JobOutcome, JobRef, JobRequest, JobStatus
 from remora.model.marks import provisional
 
 
@@ -21,11 +21,18 @@ class Jobs(Protocol):
     """Runs this agent's jobs. Methods that say "any" also see the rest of the cluster."""
 
     async def submit(
-        self, request: JobRequest, *, ray_address: str | None = None, managed_by: str | None = None
+        self,
+        request: JobRequest,
+        *,
+        ray_address: str | None = None,
+        managed_by: str | None = None,
+        along_with: Callable[[Job], Sequence[Statement]] | None = None,
     ) -> Job:
-        """Validate a job and put it on disk. `ray_address` replaces the agent's own cluster."""
+        """Validate a job and put it on disk. `ray_address` replaces the agent's own cluster.
 
-    @provisional
+        The statements of `along_with(job)` share its transaction, so no crash comes between them.
+        """
+
     async def dry_run(self, request: JobRequest, owner: str) -> Sequence[Hold]:
         """Check a request that will be submitted later, and store nothing.
 
@@ -88,6 +95,12 @@ class Jobs(Protocol):
     async def resolve(self, id: str) -> Job:
         """Return any submission by either id. Raises `NotFound`, or `BadRequest` for a driver."""
 
+    async def wait_any(self, job: JobRef) -> JobOutcome:
+        """Return how that very job has ended, wherever it runs. An outage only delays this.
+
+        Its outcome outlasts a delete for a while. After that, this raises `NotFound`.
+        """
+
     async def stop_any(self, id: str) -> bool:
         """Start to end any submission, by either id. False if it had ended already."""
 
@@ -122,8 +135,26 @@ class Jobs(Protocol):
         """Return the events after a sequence number, or None if some are no longer kept."""
 
     @provisional
+    def handed_over_between(self, after: int, until: int) -> list[str]:
+        """Return the uids of the jobs that have left this agent in a range of sequence numbers."""
+
+    @provisional
     async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
         """Store and run a job that a peer hands over, or pass on its stop. Safe to repeat."""
+
+
+class Files(Protocol):
+    """Gives access to the kept files of finished jobs."""
+
+    async def copy(
+        self, job: JobRef, target: Path, log: Path, *, index: int | None = None, link: bool = False
+    ) -> bool:
+        """Make `target` a copy of any agent's job's directory. Return whether it has left any.
+
+        Each element of an array gets a directory there, named by its index, unless `index` chooses
+        one. With `link`, files on this node are hard links. An outage only delays this, and `log`
+        gets a line for that and for what is left out. Raises `NotFound` if the files are gone.
+        """
 
 
 class Inspector(Protocol):

@@ -18,6 +18,7 @@ _USUAL_PROVIDERS: dict[object, str] = {
     provisional.Arrays: "arrays",
     api.Bridge: "bridge",
     api.Cluster: "cluster",
+    api.Files: "job_files",
     provisional.Inspector: "inspect",
     api.Jobs: "jobs",
     api.Logs: "logs",
@@ -26,6 +27,7 @@ _USUAL_PROVIDERS: dict[object, str] = {
     provisional.RayEvents: "state",
     provisional.RayMetrics: "ray_metrics",
     provisional.Reservations: "resources",
+    api.Schedules: "schedules",
     provisional.Slots: "jobs",
 }
 
@@ -94,8 +96,10 @@ class AgentView:
     def supervise(self, work: Callable[[], Awaitable[object]], every: float | None = None) -> None:
         self._plugin.supervise(work, every, self._core.started)
 
-    def implementations(self, hook: str) -> list[provisional.Implementation]:
-        return list(self._core.implementations(hook))
+    def implementations(
+        self, hook: str, job: api.Job | None = None
+    ) -> list[provisional.Implementation]:
+        return [each for each in self._core.implementations(hook) if not job or each.is_for(job)]
 
     def contributions(self, hook: str) -> list[provisional.Contribution]:
         return [

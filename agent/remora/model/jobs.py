@@ -267,3 +267,5 @@ class JobPatch(msgspec.Struct, frozen=True, kw_only=True):
     env: Mapping[str, str] = {}
     directory: Path | None = None
     worker_runtime_env: Mapping[str, Any] | None = None
+    resumed: Provisional[bool] = False
+    """The plugin has filled the job's directory, so the `working_dir` is not copied into it."""

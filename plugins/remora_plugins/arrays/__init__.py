@@ -8,7 +8,7 @@ from remora.api.provisional import ARRAY_KEY, Arrays
 from remora_plugins.arrays import table
 from remora_plugins.arrays.service import ArrayService
 from remora_plugins.arrays.settings import ArraySettings
-from remora_plugins.arrays.spec import parse_spec
+from remora_plugins.arrays.spec import COUNT, parse_spec
 
 REMORA_API = 1
 
@@ -25,7 +25,7 @@ def journal_migrations() -> Sequence[str]:
 
 @hookimpl
 def policy_keys() -> Iterable[PolicyKey[Any]]:
-    return [PolicyKey(ARRAY_KEY, parse_spec, "indices such as 0-99%4")]
+    return [PolicyKey(ARRAY_KEY, parse_spec, "indices such as 0-99%4"), COUNT]
 
 
 @hookimpl

@@ -2,6 +2,7 @@
 
 from remora.api import Job, now_ms
 from remora.api.provisional import ARRAY_ID_KEY, ARRAY_KEY, ArrayElement
+from remora_plugins.arrays.spec import COUNT
 
 _INDEX_DIGITS = 8
 
@@ -29,9 +30,8 @@ def needs_env_vars(array: Job) -> bool:
 def new_element(array: Job, index: int, *, more_follow: bool = False) -> Job:
     """It has the array's time of submission, from which its age and its deadline count."""
     assert array.array
-    element = ArrayElement(
-        index=index, count=array.array.total, made_at=now_ms(), more_follow=more_follow
-    )
+    count = COUNT.of(array) or array.array.total
+    element = ArrayElement(index=index, count=count, made_at=now_ms(), more_follow=more_follow)
     runtime_env = None
     if needs_env_vars(array):
         given = array.runtime_env or {}
@@ -48,6 +48,7 @@ def new_element(array: Job, index: int, *, more_follow: bool = False) -> Job:
         metadata=metadata | {ARRAY_ID_KEY: array.id},
         resources=array.array.resources,
         policy=array.policy,
+        annotations=array.annotations,
         element=element,
         message="The job has not started yet.",
         start_time=array.start_time,

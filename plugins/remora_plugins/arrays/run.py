@@ -6,16 +6,27 @@ It starts from what is on disk, so a new array and one that a restart finds take
 import asyncio
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from remora.api import Agent, Job, Jobs, JobStatus, NotFound, RemoraError, Unavailable, now_ms
-from remora.api.provisional import ArrayRecord, exhaustion, first_of, on_first_use
+from remora.api import (
+    Agent,
+    Job,
+    JobRef,
+    Jobs,
+    JobStatus,
+    NotFound,
+    RemoraError,
+    Unavailable,
+    now_ms,
+)
+from remora.api.provisional import ArrayRecord, encodable, exhaustion, first_of
 from remora_plugins.arrays import summary
 from remora_plugins.arrays.elements import element_id, element_uid, new_element
-from remora_plugins.arrays.moved import MovedElements
+from remora_plugins.arrays.moved import follow_moved
 from remora_plugins.arrays.progress import Progress
 from remora_plugins.arrays.spec import Spec
 from remora_plugins.arrays.table import ElementTable, Row
@@ -48,6 +59,8 @@ class ArrayRun:
         self._waiting_for_room = asyncio.Lock()
         self._interrupt = asyncio.Event()
         self._obstacle: str | None = None
+        self._held_by: str | None = None
+        self._refusal: RemoraError | None = None
         seconds = array.policy.active_deadline_seconds
         self._deadline = float("inf") if seconds is None else array.start_time / 1000 + seconds
         # At once, before retention removes the tombstones that have expired while we were down.
@@ -59,7 +72,7 @@ class ArrayRun:
 
     def view(self, array: Job) -> Job:
         progress = self._progress.now()
-        note = self._obstacle and f"The next element waits. {self._obstacle}"
+        note = self._held_by or (self._obstacle and f"The next element waits. {self._obstacle}")
         if not (note or progress.running):
             note = self._first_wait()
         if array.stop_requested:
@@ -100,7 +113,7 @@ class ArrayRun:
 
         def concluded(array: Job) -> Job:
             return summary.concluded(
-                array, self._spec, self._progress.now(), self._table, self._jobs
+                array, self._spec, self._progress.now(), self._table, self._jobs, self._refusal
             )
 
         await self._record.change_with_retry(lambda array: array)  # A stop may be unwritten.
@@ -108,7 +121,23 @@ class ArrayRun:
         self._progress.say(concluded(self._record.job).message)
         await self._record.change_with_retry(concluded)
 
+    async def _wait_for_plugins(self) -> None:
+        def explain(waiting_for: str) -> None:
+            self._held_by = encodable(str(waiting_for))
+
+        passed = self._record.before_queue(explain)
+        left = self._deadline - time.time() if math.isfinite(self._deadline) else None
+        try:
+            await first_of(passed, self._record.stopping.wait(), seconds=left)
+        except RemoraError as error:
+            if exhaustion(error):
+                raise
+            self._refusal = error
+        self._held_by = None
+
     async def _work(self) -> None:
+        if self._record.held_back and not self._recovered:
+            await self._wait_for_plugins()
         # More than the window holds may be recovered: some ended elsewhere just before a crash.
         surplus = len(self._recovered) - self._size
 
@@ -148,7 +177,8 @@ class ArrayRun:
                 await self._follow(Row(index))
 
     def _goes_on(self) -> bool:
-        return not self._record.stopping.is_set() and time.time() < self._deadline
+        called_off = self._refusal or self._record.stopping.is_set()
+        return not called_off and time.time() < self._deadline
 
     async def _make(self, index: int) -> bool:
         """Return whether the element has a record."""
@@ -202,9 +232,9 @@ class ArrayRun:
         self._followed.add(index)
         while not row.status.final:
             if row.moved_to:
-                moved = on_first_use(self._agent, MovedElements)
+                moved, stopping = JobRef(id, uid, row.moved_to), self._record.stopping
                 note_status = functools.partial(self._progress.note_status, index)
-                row = await moved.follow(row, id, uid, self._record.stopping, note_status)
+                row = await follow_moved(self._agent, row, moved, stopping, note_status)
                 self._progress.note(row)
             else:
                 row = self._updated(row, await self._wait_here(index, uid))

@@ -17,7 +17,8 @@ from remora.api.provisional import (
     split_element_id,
 )
 from remora_plugins.arrays.elements import element_id, needs_env_vars, new_element
-from remora_plugins.arrays.spec import Spec, parse_spec
+from remora_plugins.arrays.spec import COUNT, Spec, format_indices, parse_spec
+from remora_plugins.arrays.summary import DEADLINE_EXCEEDED, START_FAILURE
 from remora_plugins.arrays.table import ElementTable, Row
 from remora_plugins.arrays.window import window_size
 
@@ -75,10 +76,13 @@ class ArrayService:
         if row is None and not array.status.final:
             return replace(element, message=f"The job waits for its turn in {array.id!r}.")
         end_time = array.end_time or array.start_time
+        error_type: str | None
         if row and row.status is JobStatus.FAILED:
-            message, error_type = row.cause or "", "JOB_SUPERVISOR_ACTOR_START_FAILURE"
-        elif row is None and array.error_type == "JOB_DEADLINE_EXCEEDED":
+            message, error_type = row.cause or "", START_FAILURE
+        elif row is None and array.error_type == DEADLINE_EXCEEDED:
             message, error_type = "Its array passed the deadline before its turn.", array.error_type
+        elif row is None and not array.stop_requested:
+            message, error_type = "Its array failed before its turn.", array.error_type
         else:
             message, error_type = _STOPPED_UNMADE, None
         status = JobStatus.FAILED if error_type else JobStatus.STOPPED
@@ -95,6 +99,17 @@ class ArrayService:
             return run.count_due()
         spec = _spec_of(array)
         return min(window_size(self._agent, array, spec.limit), spec.count())
+
+    async def without_successes(self, array: Job) -> dict[str, str]:
+        spec, succeeded = _spec_of(array), await self._table(array.uid).succeeded()
+        indices = format_indices(index for index in spec if index not in succeeded)
+        if not indices:
+            raise BadRequest(f"Every element of {array.id!r} has succeeded.")
+        return {
+            ARRAY_KEY: f"{indices}%{spec.limit}" if spec.limit else indices,
+            # A script may take its share of the work by index and count.
+            COUNT.name: str(COUNT.of(array) or spec.count()),
+        }
 
     async def stop_unmade(self, array: Job, index: int) -> bool:
         row = Row(index, JobStatus.STOPPED, made=False)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from remora.api import BadRequest
+from remora.api import BadRequest, PolicyKey
 
 MAX_ELEMENTS = 100_000
 MAX_INDEX = 2**32 - 1
@@ -57,7 +57,7 @@ def parse_spec(text: str) -> Spec:
     return Spec(tuple(sorted(ranges, key=lambda each: each.start)), at_once)
 
 
-def format_indices(indices: Iterable[int], most_parts: int) -> str:
+def format_indices(indices: Iterable[int], most_parts: int | None = None) -> str:
     """Write ascending indices in the same syntax, with "..." for what passes `most_parts`."""
     parts: list[str] = []
     for _, pairs in itertools.groupby(enumerate(indices), key=lambda pair: pair[1] - pair[0]):
@@ -66,6 +66,16 @@ def format_indices(indices: Iterable[int], most_parts: int) -> str:
         run = [index for _, index in pairs]
         parts.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]))
     return ",".join(parts)
+
+
+def _count(text: str) -> int:
+    if not 1 <= int(text) <= MAX_ELEMENTS:
+        raise ValueError
+    return int(text)
+
+
+COUNT = PolicyKey("remora/array-count", _count, f"a whole number from 1 to {MAX_ELEMENTS:,}")
+"""What elements are told as their number, if they are a part of a larger array."""
 
 
 def _range(part: str) -> range:

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from remora.api import Job, Jobs, JobStatus, now_ms
+from remora.api import Job, Jobs, JobStatus, RemoraError, now_ms
 from remora.api.provisional import ArrayProgress
 from remora_plugins.arrays.elements import element_id, element_uid
 from remora_plugins.arrays.spec import Spec, format_indices
 from remora_plugins.arrays.table import ElementTable, Row
+
+START_FAILURE = "JOB_SUPERVISOR_ACTOR_START_FAILURE"
+DEADLINE_EXCEEDED = "JOB_DEADLINE_EXCEEDED"
 
 _MOST_PARTS = 30
 _ENDINGS = {
@@ -31,9 +34,14 @@ def log_line(array_id: str, row: Row, progress: ArrayProgress) -> str:
 
 
 def concluded(
-    array: Job, spec: Spec, progress: ArrayProgress, table: ElementTable, jobs: Jobs
+    array: Job,
+    spec: Spec,
+    progress: ArrayProgress,
+    table: ElementTable,
+    jobs: Jobs,
+    refusal: RemoraError | None,
 ) -> Job:
-    """Return the final record. Only a stop or the deadline leaves elements unmade."""
+    """Return the final record. Only a stop, a plugin or the deadline leaves elements unmade."""
     status, error_type, reason = JobStatus.FAILED, "JOB_ARRAY_ELEMENT_FAILED", ""
     unmade, deadline = progress.pending, array.policy.active_deadline_seconds
     failed: Iterable[int] = (row.number for row in table.rows(JobStatus.FAILED))
@@ -45,11 +53,11 @@ def concluded(
             error_type, reason = "JOB_SUPERVISOR_ACTOR_DIED", array.stop_failure
         else:
             status = JobStatus.STOPPED
-    elif deadline and (unmade or now_ms() >= array.start_time + deadline * 1000):
+    elif refusal or (deadline and (unmade or now_ms() >= array.start_time + deadline * 1000)):
         progress = replace(progress, failed=progress.failed + unmade)
         failed = heapq.merge(failed, table.without_a_row(spec))
-        error_type = "JOB_DEADLINE_EXCEEDED"
-        reason = f"The array ran past its active deadline of {deadline:g} s."
+        error_type = getattr(refusal, "error_type", START_FAILURE) if refusal else DEADLINE_EXCEEDED
+        reason = str(refusal or f"The array ran past its active deadline of {deadline:g} s.")
     lines = [describe(progress), reason]
     if progress.failed:
         lines.append(f"Failed indices: {format_indices(failed, _MOST_PARTS)}")

@@ -102,6 +102,10 @@ class ElementTable:
         sql = f"SELECT {sums} FROM array_elements WHERE array = ?"
         return Counter(dict(zip(JobStatus, self._journal.read(sql, self._array)[0], strict=True)))
 
+    async def succeeded(self) -> set[int]:
+        sql = "SELECT number FROM array_elements WHERE array = ? AND status = 'SUCCEEDED'"
+        return {number for (number,) in await self._journal.scan(sql, self._array)}
+
     def _numbers(self) -> Iterator[int]:
         sql = "SELECT number FROM array_elements WHERE array = ? AND number > ? ORDER BY number"
         after = -1

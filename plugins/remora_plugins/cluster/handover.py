@@ -25,6 +25,8 @@ async def offer(
     offered = record.job
     assert offered.handing_to
     try:
+        if offered.annotations and not (await membership.reach(offered.handing_to)).instance:
+            raise Conflict("That agent is of the first release, which drops a job's annotations.")
         await membership.call(offered.handing_to, "POST", "offer", body=Offer(offered, holds))
     except (Conflict, Gone) as refusal:
         agent.log.info("Job %s is not handed over: %s", offered.uid, refusal)
@@ -56,7 +58,10 @@ async def accept(agent: Agent, offer: Offer) -> None:
         # Above whatever the old owner still writes, so that our record wins.
         revision=job.revision + 2,
     )
+    running = {plugin.name for plugin in agent.status().plugins if plugin.state == "running"}
     try:
+        if (missing := job.annotations.keys() - running) and not jobs.by_uid(job.uid):
+            raise Conflict(f"The job needs the plugin {min(missing)!r}, which is not running.")
         await jobs.take_over(ours, offer.holds)
     except RemoraError as error:
         if jobs.by_uid(job.uid):

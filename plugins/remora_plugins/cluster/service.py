@@ -12,6 +12,7 @@ from aiohttp import web
 from remora.api import Agent, BadRequest, Job, Jobs, Node, Unavailable
 from remora_plugins.cluster import handover
 from remora_plugins.cluster.claims import Claims
+from remora_plugins.cluster.following import Following
 from remora_plugins.cluster.forget import forget
 from remora_plugins.cluster.forwarding import Forwarder
 from remora_plugins.cluster.heartbeat import Heartbeat
@@ -42,6 +43,7 @@ class SharedCluster:
         self.node = self._membership.reach
         self.claim = self._claims.claim
         self.find = self._claims.find
+        self.follow = Following(agent).follow
         self.answer = self._claims.answer
         self.follow_offer = self._claims.follow_offer
         self.forget = functools.partial(forget, agent, self._membership)

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncGenerator
 from typing import NoReturn
 
-from remora.api import Agent, Job, JobQuery, Node, Unavailable
+from remora.api import Agent, Job, JobEvent, JobQuery, JobRef, Node, Unavailable
 from remora_plugins.cluster.own_node import OwnNode
 
 
@@ -32,6 +32,9 @@ class Standalone:
 
     async def page(self, query: JobQuery) -> list[Job]:
         return []
+
+    def follow(self, job: JobRef) -> AsyncGenerator[Job | JobEvent]:
+        raise Unavailable(f"This agent runs alone, and {job.id!r} is on another.")
 
     async def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise Unavailable("This agent runs alone, so there is no other to ask.")

@@ -1,6 +1,5 @@
 """Ray's own UI, served from the node's Ray, and the routes of Ray's dashboard that it reads."""
 
-import dataclasses
 from collections.abc import Iterable
 
 from remora.api import Route, hookimpl
@@ -11,6 +10,4 @@ REMORA_API = 1
 
 @hookimpl
 def routes() -> Iterable[Route]:
-    # Other plugins were free to take paths as plain as /events before this one came.
-    own = (*ui_routes.table, *ray_routes.table)
-    return [dataclasses.replace(route, replaceable=True) for route in own]
+    return [*ui_routes.table, *ray_routes.table]

@@ -39,6 +39,8 @@ class Feed(msgspec.Struct, kw_only=True):
     lost: bool = False
     handed_from: dict[str, str] = {}
     """For each uid that was handed over, the agent that has the job's earlier events."""
+    handed_over: list[str] = []
+    """The uids of the jobs that have left for another agent, which no event tells."""
 
 
 @table.get(_PATH, query=FeedQuery, reply=Feed)
@@ -60,9 +62,11 @@ async def read_own(agent: Agent, query: FeedQuery) -> Feed:
                 events = jobs.events(position, _BATCH)
                 if events is None:
                     return Feed(agent=agent.id, position=seen, lost=True)
-                if events:
-                    return _feed_of(agent, jobs, events)
-                position = max(position, seen)
+                until = events[-1].sequence if events else max(position, seen)
+                left = jobs.handed_over_between(position, until) if agent.store.shared else []
+                position = until
+                if events or left:
+                    return _feed_of(agent, jobs, position, events, left)
                 await jobs.changed_after(seen)
     return Feed(agent=agent.id, position=position)
 
@@ -73,11 +77,14 @@ async def read_peer(agent: Agent, node: Node, query: FeedQuery) -> Feed:
     return feed
 
 
-def _feed_of(agent: Agent, jobs: Jobs, events: list[JobEvent]) -> Feed:
+def _feed_of(
+    agent: Agent, jobs: Jobs, position: int, events: list[JobEvent], left: list[str]
+) -> Feed:
     records = map(jobs.by_uid, {event.uid for event in events}) if agent.store.shared else ()
     return Feed(
         agent=agent.id,
-        position=events[-1].sequence,
+        position=position,
+        handed_over=left,
         events=events,
         more=len(events) == _BATCH,
         handed_from={

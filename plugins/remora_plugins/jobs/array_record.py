@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from remora.api import Agent, Job, Statement, Unavailable
+from remora.api import Agent, Job, JobStatus, Statement, Unavailable
 from remora.api.provisional import Arrays
+from remora_plugins.jobs import hooks
 from remora_plugins.jobs.record import LiveRecord, asked_to_stop
 from remora_plugins.jobs.repository import Repository
 
@@ -28,17 +29,26 @@ class LiveArray(LiveRecord):
         *,
         add: AddElement,
         more_room: Callable[[], Awaitable[object]],
+        keep_room: Callable[[Job], None],
     ) -> None:
         super().__init__(repository, job)
         self._agent = agent
         self._add = add
         self._adding = asyncio.Lock()
         self._more_room = more_room
+        self._keep_room = keep_room
+        self.held_back = job.status is JobStatus.PENDING and hooks.may_hold_back(agent, job)
         self.watching = repository.watching
         self.stopping = asyncio.Event()
         self.done = asyncio.Event()
         if job.stop_requested:
             self.stopping.set()
+
+    async def before_queue(self, explain: Callable[[str], None]) -> None:
+        await hooks.before_queue(self._agent, self.job, explain)
+        if self.held_back:
+            self.held_back = False
+            self._keep_room(self.job)
 
     async def add(self, element: Job, along_with: Statement) -> None:
         # One at a time until its write is queued, so that elements keep their order.

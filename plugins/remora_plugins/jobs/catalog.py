@@ -3,9 +3,10 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from urllib.parse import quote
 
+import msgspec
 from msgspec.structs import replace
 
 from remora.api import (
@@ -15,15 +16,19 @@ from remora.api import (
     DuplicateId,
     Job,
     JobDetails,
+    JobEvent,
+    JobOutcome,
     JobPage,
     JobQuery,
+    JobRef,
     JobRequest,
     NotFound,
     RayDriver,
     RemoraError,
+    Statement,
     Unavailable,
 )
-from remora.api.provisional import JOB_UID_KEY, home_cluster, split_element_id
+from remora.api.provisional import JOB_UID_KEY, Arrays, home_cluster, split_element_id
 from remora_plugins.jobs import requests
 from remora_plugins.jobs.drivers import with_drivers
 from remora_plugins.jobs.local import LocalJobs, no_such_job
@@ -36,7 +41,12 @@ class Catalog(LocalJobs):
     """The `Jobs` service."""
 
     async def submit(
-        self, request: JobRequest, *, ray_address: str | None = None, managed_by: str | None = None
+        self,
+        request: JobRequest,
+        *,
+        ray_address: str | None = None,
+        managed_by: str | None = None,
+        along_with: Callable[[Job], Sequence[Statement]] | None = None,
     ) -> Job:
         if id := requests.chosen_id(request):
             taken = self.unmade(id)
@@ -44,7 +54,9 @@ class Catalog(LocalJobs):
                 taken = taken or await self._element_of_a_peer(id)
             if taken:
                 raise DuplicateId(id)
-        return await super().submit(request, ray_address=ray_address, managed_by=managed_by)
+        return await super().submit(
+            request, ray_address=ray_address, managed_by=managed_by, along_with=along_with
+        )
 
     async def resolve(self, id: str) -> Job:
         found = await self._find(id)
@@ -56,6 +68,18 @@ class Catalog(LocalJobs):
             f"Job {id!r} belongs to Ray's own dashboard, so this agent has only a read-only "
             "record of it; ask that dashboard, or read its log with `ray logs job`."
         )
+
+    async def wait_any(self, job: JobRef) -> JobOutcome:
+        seen: Job | JobEvent
+        while True:
+            if job.owner == self._agent.id:
+                seen = await self._wait_here(job)
+            else:
+                async for latest in self._agent.require(Cluster).follow(job):
+                    seen = latest
+            if isinstance(seen, JobEvent) or seen.status.final:
+                return msgspec.convert(seen, JobOutcome, from_attributes=True)
+            job = seen.ref
 
     async def stop_any(self, id: str) -> bool:
         job = await self.resolve(id)
@@ -117,6 +141,17 @@ class Catalog(LocalJobs):
         if home is None:
             return []
         return _unmanaged_jobs(_by_submission(await home.drivers()), await home.dashboard_jobs())
+
+    async def _wait_here(self, job: JobRef) -> Job:
+        """Return the record, or the tombstone, once it is final or another agent's."""
+        if (stand_in := self.unmade(job.id)) and stand_in.uid == job.uid:
+            await self._agent.require(Arrays).wait_while_unmade(stand_in)
+        await self.wait(job.uid)
+        # With no row, it is an element that was never made, or it has left or gone long ago.
+        found = self.by_uid(job.uid) or await self._submission(job.id)
+        if found is None or found.uid != job.uid:
+            raise NotFound("It was deleted before its result was read.")
+        return found
 
     async def _all_submissions(self, missing: list[str]) -> AsyncGenerator[list[Job]]:
         query = JobQuery(limit=_BATCH)

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from remora.api import Agent, Job, Statement, now_ms
-from remora.api.provisional import remove_tree
+from remora.api import Agent, Job, Statement, now_ms, remove_tree
 
 # The longest that a download is expected to take to begin, or to go from one file to the next.
 READERS_PAUSE_SECONDS = 5

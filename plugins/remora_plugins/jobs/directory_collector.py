@@ -7,8 +7,8 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from remora.api import Agent, Unavailable, now_ms
-from remora.api.provisional import remove_tree, walk_tree
+from remora.api import Agent, Unavailable, now_ms, remove_tree
+from remora.api.provisional import walk_tree
 from remora_plugins.jobs.directories import READERS_PAUSE_SECONDS, Directories
 from remora_plugins.jobs.settings import JobSettings
 

@@ -63,7 +63,7 @@ async def prepare(
         resumed=resumed,
         in_rays_directory=bool(shared) and settings.directory == RAYS and not job.private_cluster,
     )
-    for prepare_job in agent.implementations("prepare_job"):
+    for prepare_job in agent.implementations("prepare_job", job):
         launch = _patched(launch, await prepare_job(job=job, launch=launch), prepare_job.plugin)
     launch = _as_placed(agent, job, launch, placement)
 
@@ -120,6 +120,7 @@ def _patched(launch: Launch, patch: object, plugin: str) -> Launch:
         env={**launch.env, **patch.env},
         directory=patch.directory or launch.directory,
         worker_runtime_env=launch.worker_runtime_env if for_workers is None else for_workers,
+        resumed=launch.resumed or patch.resumed,
     )
 
 

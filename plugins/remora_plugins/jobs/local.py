@@ -74,6 +74,7 @@ class LocalJobs:
         self.is_being_read = self._repository.directories.is_being_read
         self.log_path = self._repository.log_path
         self.handed_over = self._repository.handed_over
+        self.handed_over_between = self._repository.handed_over_between
         self.ids_with_prefix = self._repository.ids_with_prefix
         self.unmade = self._arrays.unmade
         self.counts = self._repository.counts
@@ -137,7 +138,12 @@ class LocalJobs:
             await run.done.wait()
 
     async def submit(
-        self, request: JobRequest, *, ray_address: str | None = None, managed_by: str | None = None
+        self,
+        request: JobRequest,
+        *,
+        ray_address: str | None = None,
+        managed_by: str | None = None,
+        along_with: Callable[[Job], Sequence[Statement]] | None = None,
     ) -> Job:
         job = replace(
             await requests.new_job(self._agent, request),
@@ -147,13 +153,16 @@ class LocalJobs:
         )
         if self._repository.get(job.id):
             raise DuplicateId(job.id)
-        return await self._accept(job, [], claim=requests.chosen_id(request) is not None)
+        job = await hooks.annotated(self._agent, job)
+        statements = along_with(job) if along_with else ()
+        return await self._accept(
+            job, [], *statements, claim=requests.chosen_id(request) is not None
+        )
 
     async def dry_run(self, request: JobRequest, owner: str) -> Sequence[Hold]:
         job = await requests.new_job(self._agent, request)
-        return await hooks.accept_job(
-            self._agent, replace(job, uid=owner, ray_address=self._home_address())
-        )
+        job = replace(job, uid=owner, ray_address=self._home_address())
+        return await hooks.accept_job(self._agent, await hooks.annotated(self._agent, job))
 
     async def take_over(self, job: Job, holds: Sequence[Hold]) -> None:
         async with self._taking_over:
@@ -222,7 +231,13 @@ class LocalJobs:
         if job.array:
             await self._arrays.begin_deletion(job)
         tombstone = replace(
-            job, deleted=True, entrypoint="", runtime_env=None, metadata=None, message=""
+            job,
+            deleted=True,
+            entrypoint="",
+            runtime_env=None,
+            metadata=None,
+            annotations={},
+            message="",
         )
         await self._repository.transition(job, tombstone)
 
@@ -309,11 +324,11 @@ class LocalJobs:
         self, job: Job, holds: Sequence[Hold], along_with: Sequence[Statement]
     ) -> Job:
         if job.array:
-            job = await self._repository.transition(None, job, take=holds)
+            job = await self._repository.transition(None, job, take=holds, along_with=along_with)
             self._arrays.begin(job)
-            self._arrays.keep_room(job)
+            self._arrays.keep_room_for(job)
             return job
-        may_wait = needs_scheduler(self._agent, job) or self._agent.implementations("before_queue")
+        may_wait = needs_scheduler(self._agent, job) or hooks.may_hold_back(self._agent, job)
         if not may_wait and self._queue.has_free_place():
             # It starts at once, so its attempt's hold shares this write and saves a sync.
             holds = [*holds, attempt_hold(self._agent, job)]

@@ -33,15 +33,24 @@ class LocalArrays:
             array.done.set()
 
         array = self.unfinished[job.uid] = LiveArray(
-            self._agent, self._repository, job, add=self._add, more_room=self._room.wait
+            self._agent,
+            self._repository,
+            job,
+            add=self._add,
+            more_room=self._room.wait,
+            keep_room=self.keep_room_for,
         )
         self._agent.spawn(drive())
 
-    def keep_room(self, only: Job | None = None) -> None:
+    def keep_room(self) -> None:
         """Call this when elements can be made again, or for the first time."""
-        if arrays := self._agent.find(Arrays):
-            for job in [only] if only else [array.job for array in self.unfinished.values()]:
-                self._queue.keep_for_array(job, arrays.count_due(job))
+        for array in self.unfinished.values():
+            self.keep_room_for(array.job)
+
+    def keep_room_for(self, array: Job) -> None:
+        arrays = self._agent.find(Arrays)
+        if arrays and not self.unfinished[array.uid].held_back:
+            self._queue.keep_for_array(array, arrays.count_due(array))
 
     def announce_room(self) -> None:
         self._room.set()

@@ -74,6 +74,13 @@ class Repository:
         last = self._first("id = ? AND NOT live ORDER BY rowid DESC", id)
         return last if last and not last.deleted else None
 
+    def handed_over_between(self, after: int, until: int) -> list[str]:
+        changed = "SELECT uid FROM jobs INDEXED BY jobs_by_sequence WHERE sequence BETWEEN ? AND ?"
+        rows = self._journal.read(
+            f"{changed} AND NOT live AND status = 'PENDING'", after + 1, until
+        )
+        return [uid for (uid,) in rows]
+
     def unfinished(self) -> list[Job]:
         """Return the jobs that are not final, in their order of arrival."""
         sql = "SELECT rowid, record FROM jobs WHERE live AND status IN ('PENDING', 'RUNNING')"

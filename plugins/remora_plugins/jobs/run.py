@@ -252,7 +252,7 @@ class Run:
         if not self._past_before_queue:
             await hooks.before_queue(self._agent, self.job, self._explain)
             self._past_before_queue, self._waiting_for = True, None
-            if has_start_timeout(self.job) and self._agent.implementations("before_queue"):
+            if has_start_timeout(self.job) and hooks.may_hold_back(self._agent, self.job):
                 now = now_ms()
                 await self._record.change_with_retry(lambda job: replace(job, waiting_since=now))
         if self.job.retry_at:
@@ -329,7 +329,7 @@ class Run:
 
         started = latest.status is JobStatus.RUNNING
         failures = ""
-        if started and self._agent.implementations("after_attempt"):
+        if started and self._agent.implementations("after_attempt", latest):
             # A hook may take long, and meanwhile the job must not look as if it had yet to start.
             await self._record.write_deferred()
             directory = Path(self._directory or latest.directory or self._directories.of(latest))

@@ -1,6 +1,5 @@
 """Python stacks and CPU profiles of jobs' and Ray's processes, through py-spy."""
 
-import dataclasses
 from collections.abc import Iterable
 
 from remora.api import Route, Settings, hookimpl
@@ -18,4 +17,4 @@ def settings_type() -> type[Settings]:
 
 @hookimpl
 def routes() -> Iterable[Route]:
-    return [*(dataclasses.replace(route, replaceable=True) for route in ray_routes.table), *table]
+    return [*ray_routes.table, *table]

@@ -29,7 +29,7 @@ def routes() -> Iterable[Route]:
 
 @hookimpl
 def snapshot_sections() -> Iterable[Section]:
-    return [Section("queue", collect_section, Queue, replaceable=True)]
+    return [Section("queue", collect_section, Queue)]
 
 
 @hookimpl(trylast=True)

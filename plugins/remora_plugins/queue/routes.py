@@ -22,13 +22,13 @@ class QueueQuery(msgspec.Struct, frozen=True):
     limit: Annotated[int, msgspec.Meta(ge=1, le=MOST_LISTED)] = 100
 
 
-@table.get(CLUSTER_PATH, query=QueueQuery, reply=QueueReply, replaceable=True)
+@table.get(CLUSTER_PATH, query=QueueQuery, reply=QueueReply)
 async def cluster_queue(agent: Agent, request: web.Request) -> QueueReply:
     """Who runs and holds what on every node, and who waits, in order, for what and since when."""
     return await _read(agent, read_query(request, QueueQuery).limit)
 
 
-@table.get(NODE_PATH, query=QueueQuery, reply=Queue, replaceable=True)
+@table.get(NODE_PATH, query=QueueQuery, reply=Queue)
 async def node_queue(agent: Agent, request: web.Request) -> Queue:
     """Between agents: this node's part of the queue."""
     from remora_plugins.queue.local import read_local

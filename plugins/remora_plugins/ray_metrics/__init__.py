@@ -44,9 +44,7 @@ async def metrics(agent: Agent) -> Iterable[Metric | Exposition]:
     return await agent.require(Exporter).collect()
 
 
-@table.get(
-    "/api/prometheus/sd", reply=list[dict[str, dict[str, str] | list[str]]], replaceable=True
-)
+@table.get("/api/prometheus/sd", reply=list[dict[str, dict[str, str] | list[str]]])
 async def service_discovery(agent: Agent, request: web.Request) -> object:
     """Every agent of the cluster, as targets for Prometheus's HTTP service discovery."""
     from remora_plugins.ray_metrics.discovery import target_groups

@@ -17,6 +17,7 @@ from remora.api import (
     TreeSpec,
     Unavailable,
     now_ms,
+    remove_tree,
 )
 from remora.api.provisional import (
     GPU_VARIABLE,
@@ -25,7 +26,6 @@ from remora.api.provisional import (
     head_address,
     listed_gpus,
     read_tail,
-    remove_tree,
 )
 from remora_plugins.rayjob import start_params
 from remora_plugins.rayjob.records import PrivateCluster

@@ -9,14 +9,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from remora.api import Agent, Hold, Jobs, Statement, Unavailable, now_ms, redact_urls
-from remora.api.provisional import first_of, remove_tree
+from remora.api import Agent, Hold, Jobs, Statement, Unavailable, now_ms, redact_urls, remove_tree
+from remora.api.provisional import first_of
 from remora_plugins.runtime_env import files
+from remora_plugins.runtime_env.job_code import JobCode
 from remora_plugins.runtime_env.records import CacheEntry, CacheListing, Pruned
 from remora_plugins.runtime_env.settings import RuntimeEnvSettings
 
 UPLOAD = "upload"
-"""The kind of entry that is a copy of a stored package, and goes when that does."""
+"""The kind of entry that is a copy of a stored package, and goes with that and its jobs."""
 
 _ARCHIVE = "archive"
 _OUR_NAMES = re.compile(r"(removed-)?[0-9a-f]{16}")
@@ -43,6 +44,7 @@ class Cache:
         self._root.mkdir(exist_ok=True)
         self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self._pins: dict[tuple[str, str], float] = {}
+        self.job_code = JobCode(agent)
         self._changed = asyncio.Event()
         self._unsynced = asyncio.Event()
         # A power cut may have left holes in an entry that was not yet synced.
@@ -83,6 +85,9 @@ class Cache:
         self._expire_pins()
         self._pins[key, uid] = time.monotonic() + _PIN_SECONDS
         return self._hold(key, uid)
+
+    def is_arriving(self, uid: str) -> bool:
+        return any(uid == pinned_for for _, pinned_for in self._pins)
 
     def has_pins(self) -> bool:
         self._expire_pins()
@@ -203,7 +208,8 @@ class Cache:
 
     def _expired(self, entry: CacheEntry) -> bool:
         idle_seconds = (now_ms() - entry.last_used) / 1000
-        return entry.kind == UPLOAD and idle_seconds > self._settings.lease_seconds
+        unleased = entry.kind == UPLOAD and idle_seconds > self._settings.lease_seconds
+        return unleased and not self.job_code.is_wanted(entry.key)
 
     async def _remove(self, directory: Path) -> None:
         # A rename needs no room on the disk, and leaves no row that points to half an entry.
@@ -213,6 +219,7 @@ class Cache:
         its_key = "SELECT key FROM cache_entries WHERE directory = ?"
         await self._agent.journal.write(
             (f"DELETE FROM cache_sources WHERE key IN ({its_key})", [directory.name]),
+            (f"DELETE FROM job_code WHERE key IN ({its_key})", [directory.name]),
             ("DELETE FROM cache_entries WHERE directory = ?", [directory.name]),
         )
 

@@ -18,8 +18,9 @@ from remora.api import (
     Setup,
     Step,
     Unavailable,
+    remove_tree,
 )
-from remora.api.provisional import Contribution, StoredPackage, remove_tree
+from remora.api.provisional import Contribution, StoredPackage
 from remora_plugins.runtime_env import files
 from remora_plugins.runtime_env.cache import Cache
 from remora_plugins.runtime_env.commands import program_command
@@ -56,6 +57,11 @@ class PackageService:
     async def accept(self, uri: str, job: Job, field: str) -> Sequence[Hold]:
         scheme = self._registry.scheme(uri, field)
         return await call_accept(scheme, uri, job) if scheme.item.accept else ()
+
+    async def restore(self, uri: str, job: Job) -> str:
+        if not uri.lower().startswith(PREFIX):
+            return uri
+        return PREFIX + await self._uploads.restore(uri[len(PREFIX) :], job)
 
     async def unpack(self, uri: str, setup: Setup, owner: str) -> Package:
         scheme = self._registry.scheme(uri)

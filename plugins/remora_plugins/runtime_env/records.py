@@ -19,7 +19,14 @@ MIGRATIONS = [
         source TEXT PRIMARY KEY, key TEXT NOT NULL, version TEXT NOT NULL
     ) WITHOUT ROWID;
     CREATE INDEX cache_sources_by_key ON cache_sources (key);
+    """,
     """
+    -- The cached upload that each package's name stood for when a job was accepted.
+    CREATE TABLE job_code (
+        uid TEXT NOT NULL, name TEXT NOT NULL, key TEXT NOT NULL, UNIQUE (uid, name)
+    );
+    CREATE INDEX job_code_by_key ON job_code (key);
+    """,
 ]
 
 

@@ -76,8 +76,9 @@ class Uploads:
         async def keep(key: str) -> None:
             holds[:] = [self._cache.pin(key, job.uid), self._hold(Lease(name, key), job)]
 
+        of_array = self._copy_of_its_array(name, job)
         try:
-            if of_array := self._copy_of_its_array(name, job):
+            if of_array:
                 await keep(of_array)
             elif await self.exists(name):
                 await self._copy(name, "", keep)
@@ -90,8 +91,28 @@ class Uploads:
             if not (known := self._cache.source(PREFIX + name)):
                 raise
             await keep(known[0])
+        if not of_array:
+            await self._cache.job_code.note(job, name, holds[0].key, self._cache.is_arriving)
         self._wanted.set()
         return holds
+
+    async def restore(self, name: str, job: Job) -> str:
+        """Return a name under which the store has the package as a job was accepted with it."""
+        key = self._cache.job_code.key_of(job, name)
+        if (named_by_content(name) or key is None) and await self.exists(name):
+            return name
+        if key is None and named_by_content(name):
+            key, _ = self._cache.source(PREFIX + name) or (None, None)
+        if not (key and (archive := self._cache.archive(key))):
+            raise NotFound(
+                f"The upload {PREFIX}{name} has expired, and is not in the node's cache."
+            )
+        self._cache.pin(key, "a rerun")
+        if not named_by_content(name):  # That name may stand for other content by now.
+            name = f"_ray_pkg_{key[-40:]}{'.whl' if name.endswith('.whl') else '.zip'}"
+        async with self._locks.get(name):
+            await self._agent.store.blobs.put(name, archive, self._settings.lease_seconds)
+        return name
 
     async def copy_for(self, name: str, job: Job | None, address: str | None, owner: str) -> str:
         """Return the key of the copy that a job was accepted with, or else of a new one."""

@@ -7,12 +7,16 @@ from remora.cli.job.debugging import inspect, stack
 from remora.cli.job.files import download, files
 from remora.cli.job.listing import list_jobs
 from remora.cli.job.logs import logs
+from remora.cli.job.rerun import rerun
 from remora.cli.job.status import status
 from remora.cli.job.submit import submit
 
 
 @click.group(
-    commands=[submit, status, logs, files, download, inspect, stack, wait, stop, list_jobs, delete]
+    commands=[
+        *(submit, rerun, status, logs, files, download),
+        *(inspect, stack, wait, stop, list_jobs, delete),
+    ]
 )
 def job() -> None:
     """Submit, follow and manage jobs."""

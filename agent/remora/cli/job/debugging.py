@@ -1,13 +1,12 @@
 """`remora job inspect` and `stack`. Their output is loaded on use, to keep other commands quick."""
 
-import contextlib
 import sys
-from collections.abc import Iterator
 
 import click
 
 from remora import Client
-from remora.api import NotSupported, RemoraError, json_option, pass_client, print_json
+from remora.api import json_option, pass_client, print_json
+from remora.cli.job.needs_plugin import served_by
 
 
 @click.command()
@@ -18,7 +17,7 @@ def inspect(client: Client, id: str, as_json: bool) -> None:
     """Show what a job is doing, and why it may hang."""
     from remora.cli.job.inspection_text import print_inspection
 
-    with _served_by("inspect"):
+    with served_by("inspect"):
         found = client.inspect(id)
     (print_json if as_json else print_inspection)(found)
 
@@ -31,21 +30,8 @@ def stack(client: Client, id: str, as_json: bool) -> None:
     """Print the Python stacks of a job's driver and workers."""
     from remora.cli.job.stack_text import print_stacks
 
-    with _served_by("profiling"):
+    with served_by("profiling"):
         found = client.stacks(id)
     (print_json if as_json else print_stacks)(found)
     if all(each.error for each in found.stacks):
         sys.exit(1)
-
-
-@contextlib.contextmanager
-def _served_by(plugin: str) -> Iterator[None]:
-    try:
-        yield
-    except RemoraError as error:
-        if error.code != "no_route":
-            raise
-        raise NotSupported(
-            f"The agent is of an older release, or its plugin {plugin!r} is off. Upgrade it, or "
-            f"set `enabled = true` under [{plugin}]."
-        ) from None

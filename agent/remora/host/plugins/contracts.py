@@ -92,7 +92,7 @@ def wrong_result(hook: str, result: object) -> str | None:
         expected = "None or a JobPatch with text for `env` and a Path for `directory`"
     elif hook == "open_store" and not isinstance(result, AbstractAsyncContextManager):
         expected = "None or an async context manager"
-    elif hook == "node_report" and (problem := _not_json(result)):
+    elif hook in ("annotate_job", "node_report") and (problem := _not_json(result)):
         expected = f"JSON: {problem}"
     elif hook == "metrics" and (problem := _not_metrics(result)):
         expected = f"a list of Metric: {problem}"

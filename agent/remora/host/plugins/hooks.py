@@ -34,6 +34,10 @@ class BoundHook:
     def report(self, problem: str) -> None:
         self.owner.report(problem)
 
+    def is_for(self, job: api.Job) -> bool:
+        keys = getattr(self.implementation.function, "remora_only_for", None)
+        return keys is None or not keys.isdisjoint(job.metadata or ())
+
     def arguments(self, **given: Any) -> list[Any]:
         given["agent"] = self.agent
         return [given[name] for name in self.implementation.argnames]

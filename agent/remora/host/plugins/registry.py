@@ -1,5 +1,6 @@
 """Loading plugins one at a time, so that one that is broken costs only itself."""
 
+import dataclasses
 from collections.abc import Iterator
 from importlib.metadata import EntryPoint
 
@@ -7,7 +8,7 @@ import pluggy
 
 from remora.api import AgentSettings, ConfigError, PluginError, Route, Section, Settings, hookspecs
 from remora.api.provisional import suggestion
-from remora.discovery import describe, find_plugins, import_plugin
+from remora.discovery import describe, find_plugins, gives_way, import_plugin
 from remora.host.config import Config
 from remora.host.plugins import contracts
 from remora.host.plugins.plugin import Plugin
@@ -82,6 +83,8 @@ class Registry:
             plugin.hooks.add(hook)
             if hook in contracts.DECLARATIONS:
                 items = contracts.declared_items(hook, implementation.function())
+                if gives_way(entry) and hook in ("routes", "snapshot_sections"):
+                    items = [dataclasses.replace(item, replaceable=True) for item in items]
                 plugin.declared.setdefault(hook, []).extend(items)
             elif hook == "settings_type":
                 settings_type = implementation.function()

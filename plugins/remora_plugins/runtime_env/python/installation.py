@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from remora.api import Agent, JobFailure, Step
-from remora.api.provisional import remove_tree
+from remora.api import Agent, JobFailure, Step, remove_tree
 from remora_plugins.runtime_env.python import pip_settings, uv_for_pip, uv_settings
 from remora_plugins.runtime_env.python.conda_activation import activated
 from remora_plugins.runtime_env.python.interpreter import LAYER, BasePython

@@ -1,0 +1,59 @@
+"""The flags that choose jobs, for `list` and for the commands that act on many."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import click
+
+from remora.api import Duration, JobQuery, JobStatus, convert, now_ms
+from remora.model.arrays import ARRAY_ID_KEY
+
+LARGEST_PAGE = 1000
+
+
+def _time_ms(text: str) -> int:
+    """Read a time ago, such as "2h", or a date. A bare number could be either."""
+    if text.strip()[-1:].isalpha():
+        with contextlib.suppress(ValueError):
+            return int(max(now_ms() - Duration.parse(text) * 1000, 0))
+    try:
+        return max(int(datetime.fromisoformat(text).timestamp() * 1000), 0)
+    except ValueError:
+        raise click.BadParameter(
+            f"{text!r} is neither like 2h nor like 2026-01-31T09:00."
+        ) from None
+
+
+_OPTIONS = [
+    click.option(
+        "--status",
+        multiple=True,
+        type=click.Choice(JobStatus, case_sensitive=False),
+        help="Only jobs with this status. May repeat.",
+    ),
+    click.option("--node", metavar="NAME", help="Only this agent's jobs."),
+    click.option("--array", metavar="ID", help="Only this array's elements."),
+    click.option("--metadata", multiple=True, metavar="KEY=VALUE", help="Must match. May repeat."),
+    click.option(
+        "--since", type=_time_ms, metavar="WHEN", help="Submitted since 2h ago, or a date."
+    ),
+    click.option("--until", type=_time_ms, metavar="WHEN", help="Submitted before then."),
+]
+
+
+def filter_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags, which arrive as `query`. With none, that equals `JobQuery()`."""
+
+    @functools.wraps(command)
+    def collect(**flags: Any) -> Any:
+        given = {name: flags.pop(name) for name in ("status", "node", "metadata", "since", "until")}
+        if (array := flags.pop("array")) is not None:
+            given["metadata"] += (f"{ARRAY_ID_KEY}={array}",)
+        return command(query=convert(given, JobQuery, "The filter"), **flags)
+
+    for option in reversed(_OPTIONS):
+        option(collect)
+    return collect

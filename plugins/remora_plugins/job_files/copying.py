@@ -1,0 +1,124 @@
+"""Copying what a finished job or array has left: whole, or with a line for what is missing."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from remora.api import (
+    Agent,
+    BadRequest,
+    Job,
+    JobQuery,
+    JobRef,
+    Jobs,
+    NotFound,
+    Unavailable,
+    remove_tree,
+)
+from remora.api.provisional import ARRAY_ID_KEY
+from remora_plugins.job_files import transfer
+
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 15.0
+_PROBLEMS_NAMED = 5
+_BATCH = 200
+
+
+class Copy:
+    def __init__(self, agent: Agent, log: Path, *, link: bool) -> None:
+        self._agent = agent
+        self._log = log
+        self._link = link
+        self._said: set[str] = set()
+        self._problems: list[str] = []
+
+    async def run(self, wanted: JobRef, index: int | None, target: Path) -> bool:
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            self._problems.clear()
+            await remove_tree(self._agent, target)
+            try:
+                job = await self._find(wanted, index)
+                await self._copy(job, target)
+                break
+            except NotFound:
+                await remove_tree(self._agent, target)
+                raise
+            except Unavailable as error:
+                self._say(f"Waiting for the files of {wanted.id!r}. {error}")
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+        for problem in self._problems[:_PROBLEMS_NAMED]:
+            self._say(problem)
+        if (more := len(self._problems) - _PROBLEMS_NAMED) > 0:
+            self._say(f"{more:,} more parts of {wanted.id!r} are left out.")
+        return bool(job.files or job.array)
+
+    async def _find(self, wanted: JobRef, index: int | None = None) -> Job:
+        jobs = self._agent.require(Jobs)
+        id = wanted.id if index is None else f"{wanted.id}_{index}"
+        with contextlib.suppress(NotFound, BadRequest):
+            job = await jobs.resolve(wanted.id)
+            if job.uid == wanted.uid:
+                return job if index is None else await jobs.resolve(id)
+        raise NotFound(f"The files of {id!r} are gone, because that job has been deleted.")
+
+    async def _copy(self, job: Job, target: Path) -> None:
+        if not job.policy.keep_files:
+            raise NotFound(f"The files of {job.id!r} are gone, as remora/keep-files=false asks.")
+        _check_not_dropped(job)
+        target.mkdir()
+        if job.array:
+            await self._copy_elements(job, target)
+        elif job.files:
+            if job.owner == self._agent.id:
+                self._problems += await transfer.copy_here(
+                    self._agent, job, target, link=self._link
+                )
+            else:
+                self._say(f"Copying files from {job.node!r}.")
+                self._problems += await transfer.download(self._agent, job, target)
+            # Files that were removed meanwhile would otherwise just be absent from the copy.
+            _check_not_dropped(await self._find(job.ref))
+
+    async def _copy_elements(self, array: Job, target: Path) -> None:
+        assert array.array
+        listed = 0
+        async for element in _elements(self._agent, array):
+            listed += 1
+            own = target / element.id.rpartition("_")[2]
+            try:
+                await self._copy(element, own)
+            except NotFound as error:
+                await remove_tree(self._agent, own)
+                self._problems.append(str(error))
+        if (lacking := array.array.succeeded - listed) > 0:
+            self._say(f"At least {lacking:,} elements of {array.id!r} have been deleted.")
+
+    def _say(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            with contextlib.suppress(OSError), self._log.open("a", errors="replace") as log:
+                print(line, file=log)
+
+
+def _check_not_dropped(job: Job) -> None:
+    if job.files == "dropped":
+        raise NotFound(f"The files of {job.id!r} were dropped to stay within keep_files_size.")
+
+
+async def _elements(agent: Agent, array: Job) -> AsyncIterator[Job]:
+    submitted, selector = array.start_time, (f"{ARRAY_ID_KEY}={array.id}",)
+    query = JobQuery(metadata=selector, since=submitted, until=submitted + 1, limit=_BATCH)
+    while True:
+        page = await agent.require(Jobs).page(query)
+        if page.warning:
+            raise Unavailable(page.warning)
+        for element in page.jobs:
+            yield element
+        if page.next_cursor is None:
+            return
+        query = replace(query, cursor=page.next_cursor)

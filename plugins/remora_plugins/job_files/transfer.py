@@ -1,0 +1,124 @@
+"""One finished job's files, from this node's disk or from another agent.
+
+Each function returns a sentence for each file that it has left out.
+"""
+
+import asyncio
+import itertools
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote, unquote
+
+import aiohttp
+from yarl import URL
+
+from remora.api import (
+    Agent,
+    Cluster,
+    Job,
+    JobFile,
+    JobFiles,
+    Jobs,
+    NotFound,
+    RemoraError,
+    Unavailable,
+)
+from remora_plugins.job_files import confined
+
+_BATCH = 200
+_WRITE_BYTES = 1024 * 1024
+_SILENCE_SECONDS = 60
+_GONE = (404, 410)
+
+
+async def copy_here(agent: Agent, job: Job, target: Path, *, link: bool) -> list[str]:
+    jobs, problems = agent.require(Jobs), []
+    source = jobs.directory(job)
+    files = confined.list_files(source, PurePosixPath())
+
+    def copy_batch() -> bool:
+        batch = list(itertools.islice(files, _BATCH))
+        for file in batch:
+            path = _path_of(file)
+            try:
+                _make_room(file, target / path)
+                if file.type == "link":
+                    (target / path).symlink_to(file.target or os.readlink(source / path))
+                elif file.type == "file":
+                    (_link_or_copy if link else shutil.copy2)(source / path, target / path)
+            except (PermissionError, FileNotFoundError) as error:
+                problems.append(_left_out(job, file, str(error.strerror)))
+        return bool(batch)
+
+    with jobs.reading_files(job):
+        while await asyncio.to_thread(copy_batch):
+            pass
+    return problems
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:  # It is on another file system, or another user's.
+        shutil.copy2(source, target)
+
+
+async def download(agent: Agent, job: Job, target: Path) -> list[str]:
+    cluster, route = agent.require(Cluster), f"/remora/v1/jobs/{quote(job.id, safe='')}/files"
+    try:
+        node = await cluster.node(job.owner)
+        listing: JobFiles = await cluster.get(node, route, {}, JobFiles, wait=_SILENCE_SECONDS)
+    except RemoraError as error:
+        kind = NotFound if error.status in _GONE else Unavailable
+        raise kind(f"The files of {job.id!r} cannot be fetched. {error}") from None
+    problems = []
+    for file in _links_last(listing.files):
+        path = _path_of(file)
+        _make_room(file, target / path)
+        if file.type == "link" and file.target:
+            (target / path).symlink_to(file.target)
+        elif file.type == "link":
+            problems.append(_left_out(job, file, "It is a link that leads outside"))
+        elif file.type == "file":
+            url = URL(f"{node.url}{route}/{quote(os.fsencode(path))}", encoded=True)
+            try:
+                await _fetch(agent, url, file, target / path)
+            except confined.Unreadable as error:
+                problems.append(_left_out(job, file, str(error)))
+            except (aiohttp.ClientError, TimeoutError):
+                raise Unavailable(f"The agent on {node.name!r} broke off a download.") from None
+    return problems
+
+
+async def _fetch(agent: Agent, url: URL, file: JobFile, target: Path) -> None:
+    timeout = aiohttp.ClientTimeout(sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
+    async with agent.peers.get(url, timeout=timeout, allow_redirects=False) as reply:
+        if reply.status in (confined.Unreadable.status, *_GONE):
+            raise confined.Unreadable("It cannot be read")
+        reply.raise_for_status()
+        target.touch(0o777 if file.executable else 0o666, exist_ok=False)
+        with target.open("wb") as output:
+            async for chunk in reply.content.iter_chunked(_WRITE_BYTES):
+                await asyncio.to_thread(output.write, chunk)
+    os.utime(target, ns=((file.modified_time or 0) * 1_000_000,) * 2)
+
+
+def _links_last(files: Iterable[JobFile]) -> list[JobFile]:
+    """So that no file is written through a link."""
+    return sorted(files, key=lambda file: file.type == "link")
+
+
+def _path_of(file: JobFile) -> PurePosixPath:
+    exact = file.encoded_path and unquote(file.encoded_path, errors="surrogateescape")
+    return confined.checked_path(exact or file.path)
+
+
+def _make_room(file: JobFile, copy: Path) -> None:
+    """A mount point becomes an empty directory."""
+    (copy.parent if file.type in ("file", "link") else copy).mkdir(parents=True, exist_ok=True)
+
+
+def _left_out(job: Job, file: JobFile, cause: str) -> str:
+    return f"The file {file.path[:200]!r} of {job.id!r} is left out. {cause}."
