@@ -8,6 +8,7 @@ from playwright.async_api import expect
 from support.browser import open_tab, sign_in
 from support.plugins import write_plugins
 from support.processes import until_exists
+from support.schedules import add
 from support.wheels import PROJECT, project_wheel
 
 MARKUP = '<img src=x onerror="document.title=1">'
@@ -117,3 +118,16 @@ def test_the_wheel_has_the_pages_files(tmp_path_factory):
     assert "remora_plugins/page/static/app.js" in files
     with zipfile.ZipFile(project_wheel(tmp_path_factory)) as wheel:
         assert files < set(wheel.namelist())
+
+
+async def test_schedules_are_shown_as_text_with_a_link_to_the_last_run(agent, page):
+    await add(agent, "nightly", "@yearly", f"echo '{MARKUP}'", paused=True)
+    id = (await agent.request("POST", "/remora/v1/schedules/nightly/run")).json()["id"]
+    await page.goto(agent.url)
+    await sign_in(page, agent.token)
+
+    cells = page.locator("#schedule-rows td")
+    await expect(cells).to_contain_text(["nightly", "@yearly (UTC)", "Paused", "Succeeded"])
+    await expect(cells.first).to_have_attribute("title", f"echo '{MARKUP}'")
+    await page.locator("#schedule-rows a").click()
+    await expect(page.locator("#job-title")).to_have_text(id)

@@ -83,6 +83,8 @@ def _overview(taken: Snapshot) -> Iterator[tuple[str, object]]:
         text = msgspec.json.encode(value).decode()
         if name == "queue" and isinstance(value, dict) and "waiting_count" in value:
             yield "Queue", f"{value.get('running_count')} running, {value['waiting_count']} waiting"
+        elif name == "schedules" and isinstance(value, list) and value:
+            yield "Schedules", f"{len(value)}; see `remora schedule list`"
         elif value:
             yield f"plugins.{name}", text[:_LONGEST_VALUE] + "..." * (len(text) > _LONGEST_VALUE)
 

@@ -18,6 +18,7 @@ from remora.api import (
     Jobs,
     NotFound,
     Statement,
+    convert,
     redact_runtime_env,
 )
 
@@ -37,13 +38,13 @@ class JobWorkload:
         self._agent = agent
 
     async def check(self, template: Any, owner: str) -> Sequence[Hold]:
-        return await self._agent.require(Jobs).dry_run(JobRequest(**template), owner)
+        return await self._agent.require(Jobs).dry_run(convert(template, JobRequest, "The job"), owner)
 
     def describe(self, template: Any) -> str:
         return str(template["entrypoint"])
 
     def redact(self, template: Any) -> Any:
-        return template | {"runtime_env": redact_runtime_env(template["runtime_env"])}
+        return template | {"runtime_env": redact_runtime_env(template.get("runtime_env"))}
 
     async def start(
         self, template: Any, name: str, along_with: Callable[[str], Sequence[Statement]]

@@ -1,6 +1,6 @@
 """The kinds of fault. Each is a function that takes a `Trial`, causes its fault, and asserts."""
 
-from soak.faults import cluster, node, plugins, ray
+from soak.faults import cluster, node, plugins, ray, unattended
 
 KINDS = {
     "flood": node.flood,
@@ -10,6 +10,8 @@ KINDS = {
     "blocked-loop": plugins.blocked_loop,
     "bad-text": plugins.bad_text,
     "failed-start": plugins.failed_start,
+    "pipeline": unattended.pipeline,
+    "schedule": unattended.schedule,
     "clone": cluster.clone,
     "cut-off": cluster.cut_off,
     "forget": cluster.forget,

@@ -6,6 +6,7 @@ import { byId, counted, element, fill, pause } from "./dom.js";
 import { jobsOf, showJobs } from "./jobs.js";
 import { showNodes } from "./nodes.js";
 import { refreshQueue } from "./queue.js";
+import { refreshSchedules } from "./schedules.js";
 
 const SNAPSHOT = "remora/v1/snapshot?sections=cluster,nodes,jobs&limit=2000";
 const REFRESH_MILLISECONDS = 2000;
@@ -96,6 +97,7 @@ for (;;) {
     await refresh().catch(() => notify("The agent does not answer. Trying again…"));
     show();
     refreshQueue(snapshot?.nodes ?? []);
+    refreshSchedules(snapshot?.nodes ?? []);
   }
   await pause(REFRESH_MILLISECONDS);
 }

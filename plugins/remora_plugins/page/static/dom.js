@@ -23,9 +23,11 @@ export function fill(parent, children) {
 const TONES = {
   alive: "good",
   running: "busy",
+  started: "busy",
   succeeded: "good",
   pending: "wait",
   draining: "wait",
+  skipped: "wait",
   unreachable: "wait",
   failed: "bad",
   dead: "bad",

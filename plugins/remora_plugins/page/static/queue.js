@@ -1,6 +1,7 @@
 // Who runs and holds what, and who waits, in order. Hidden while no job waits or holds anything.
 
 import { byId, duration, element, fill, moment, size, span } from "./dom.js";
+import { reader } from "./reader.js";
 
 const PAGE = 10;
 const MOST = 1000;
@@ -19,13 +20,11 @@ const CAUSES = {
 };
 
 let limit = PAGE;
-let asking = false;
+const fetchQueue = reader("queue");
 
 export async function refreshQueue(nodes) {
-  if (asking) return;
-  asking = true;
-  const queue = nodes.some(hasQueue) ? await fetchQueue().catch(() => null) : null;
-  asking = false;
+  const queue = await fetchQueue(nodes, `remora/v1/queue?limit=${limit}`);
+  if (queue === undefined) return;
   // Another plugin may have the route, and answer with anything.
   const ours = Array.isArray(queue?.waiting) && Array.isArray(queue.nodes) && queue.truncated;
   const holds = (node) => node.running_count && (node.max_running || Object.keys(node.held).length);
@@ -36,14 +35,6 @@ export async function refreshQueue(nodes) {
     limit = Math.min(limit * 10, MOST);
     refreshQueue(nodes);
   };
-}
-
-const hasQueue = (node) => node.plugins.some((p) => p.name === "queue" && p.state === "running");
-
-async function fetchQueue() {
-  const signal = AbortSignal.timeout(30000);
-  const reply = await fetch(`remora/v1/queue?limit=${limit}`, { signal, cache: "no-store" });
-  return reply.ok ? reply.json() : null;
 }
 
 function draw(queue) {
