@@ -45,10 +45,18 @@ async def exists(agent, uri):
 
 
 async def until_nothing_is_left(agent):
-    async def empty():
-        return not await stored(agent) and not await cached(agent, "upload")
+    """The store is emptied by time alone. The node's copies go with their jobs."""
 
-    await eventually(empty)
+    async def store_is_empty():
+        return not await stored(agent)
+
+    async def no_copy_is_left():
+        return not await cached(agent, "upload")
+
+    await eventually(store_is_empty)
+    for job in (await agent.get("/remora/v1/jobs", params={"limit": 1000}))["jobs"]:
+        await agent.request("DELETE", f"/api/jobs/{job['id']}")
+    await eventually(no_copy_is_left)
 
 
 async def submit(agent, entrypoint, uri):
