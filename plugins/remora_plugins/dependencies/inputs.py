@@ -57,6 +57,6 @@ class Inputs:
         """Files that are gone for good do not keep the job from running."""
         try:
             await self._agent.require(Files).copy(job, target, log, link=True)
-        except NotFound as error:
+        except (NotFound, Unavailable) as error:  # The latter, if `job_files` is off.
             with log.open("a") as file:
                 print(error, file=file)

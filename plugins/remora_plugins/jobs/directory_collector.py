@@ -136,7 +136,7 @@ class DirectoryCollector:
 
 def _disk_usage(directory: Path) -> tuple[int, str | None]:
     """Return the bytes that a tree takes on the disk, and a mount in it, if it has one."""
-    size, mount = 0, None
+    size, mount, linked = 0, None, set()
     with contextlib.suppress(OSError), contextlib.closing(walk_tree(directory)) as entries:
         for kind, path, name, parent in entries:
             if kind == "mount":
@@ -144,7 +144,10 @@ def _disk_usage(directory: Path) -> tuple[int, str | None]:
             elif kind == "other":
                 with contextlib.suppress(OSError):
                     found = os.lstat(name, dir_fd=parent)
-                    size += found.st_blocks * 512 // max(found.st_nlink, 1)
+                    # In full and once: a link from elsewhere, as a later job's, may soon go.
+                    size += 0 if found.st_ino in linked else found.st_blocks * 512
+                    if found.st_nlink > 1:
+                        linked.add(found.st_ino)
     return size, mount
 
 

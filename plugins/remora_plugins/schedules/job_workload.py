@@ -38,7 +38,9 @@ class JobWorkload:
         self._agent = agent
 
     async def check(self, template: Any, owner: str) -> Sequence[Hold]:
-        return await self._agent.require(Jobs).dry_run(convert(template, JobRequest, "The job"), owner)
+        return await self._agent.require(Jobs).dry_run(
+            convert(template, JobRequest, "The job"), owner
+        )
 
     def describe(self, template: Any) -> str:
         return str(template["entrypoint"])

@@ -164,8 +164,7 @@ class ScheduleService:
     async def _create(self, record: Record, holds: list[Hold]) -> None:
         """The journal comes first, so that no crash leaves the name taken for nothing."""
         name = record.spec.name
-        runner = self._runner(name)
-        async with runner.lock:
+        async with self._runner(name).lock:
             try:
                 await self._agent.holds.take(holds, self._rows(name).saving(record))
                 if rival := await self.directory.publish(name):
@@ -174,7 +173,7 @@ class ScheduleService:
                 await self._agent.holds.release([record.owner], *self._rows(name).erasing())
                 raise
             finally:
-                runner.wake()
+                self._runner(name).wake()
 
     async def _update(self, record: Record, holds: list[Hold]) -> None:
         rows, spec = self._rows(record.spec.name), record.spec
