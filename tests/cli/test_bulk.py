@@ -7,6 +7,7 @@ import pytest
 
 from support.arrays import submit_array
 from support.commands import REMORA, assert_refused, json_of, variables
+from support.dependencies import submit_after
 from support.fleet import listed
 
 
@@ -67,3 +68,23 @@ async def test_all_must_be_asked_for_and_an_array_counts_once(agent):
 
     assert (done.returncode, "Delete 1 job?" in done.stderr) == (0, True), done.stderr
     assert await listed(agent) == []
+
+
+async def test_the_array_filter_alone_covers_elements_that_are_not_made_yet(agent):
+    await submit_array(agent, "0-99%2", "sleep 600")
+
+    assert_refused(await agent.cli("job", "wait", "--array", "typo"), "typo does not exist")
+    [array] = await json_of(agent, "job", "stop", "--array", "a", "--yes")
+
+    assert array["array"]["stopped"] == 100
+    assert (await agent.cli("job", "wait", "--array", "a")).returncode == 143
+
+
+async def test_a_job_is_stopped_before_those_that_it_waits_for(agent):
+    await agent.submit("sleep 600", submission_id="a")
+    await submit_after(agent, "b", "a")
+    await submit_after(agent, "c", "b", key="after-any")
+
+    jobs = await json_of(agent, "job", "stop", "a", "b", "c")
+
+    assert [(job["id"], job["status"]) for job in jobs] == [(id, "STOPPED") for id in "cba"]

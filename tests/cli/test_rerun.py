@@ -50,15 +50,24 @@ async def uploads_have_expired(agent):
 async def test_a_rerun_has_the_original_code_and_a_resume_has_the_files(agent, code):
     assert (await submit(agent, "a", COUNT, "--working-dir", str(code))).stdout == "1\nfirst\n"
     await upload(agent, {"text": "old"}, name="named.zip")
-    await agent.run("cat text", submission_id="b", runtime_env={"working_dir": "gcs://named.zip"})
+    named = {"working_dir": "gcs://named.zip"}
+    await agent.run("cat text; printf changed > text", submission_id="b", runtime_env=named)
     await upload(agent, {"text": "new"}, name="named.zip")
     await uploads_have_expired(agent)
     await agent.restart()
 
     assert await rerun(agent, "a") == "1\nfirst\n"
     assert await rerun(agent, "b") == "old"
+    assert await rerun(agent, "b", "--resume") == "changed"
     assert await rerun(agent, "a", "--resume", "--submission-id", "a2") == "2\nfirst\n"
     assert await rerun(agent, "a2", "--resume") == "3\nfirst\n"
+    await agent.run("true", submission_id="empty")
+    assert_refused(await agent.cli("job", "rerun", "empty", "--resume"), "has left no files")
+    await agent.submit("sleep 600", submission_id="slow")
+    await rerun(agent, "a2", "--resume", "--after", "slow", "--submission-id", "a3", "--no-wait")
+    await agent.stop("a3")
+    await agent.wait_until("a3", "STOPPED")
+    assert await rerun(agent, "a3", "--resume", "--after-any", "empty") == "3\nfirst\n"
     assert await rerun(agent, "a2") == "1\nfirst\n"
     (code / "count").unlink()
     (code / "version").write_text("mended\n")
@@ -110,6 +119,8 @@ async def test_an_array_reruns_what_failed_with_its_count_and_each_its_own_files
     assert sorted(await elements(agent, "b")) == [1, 2, 4]
     assert (await record(agent, "b"))["metadata"]["remora/array"] == "1-2,4%2"
     assert await agent.logs("b_4") == "4 of 5\n"
+    await rerun(agent, "b", "--array", "3,6", "--submission-id", "wider")
+    assert await agent.logs("wider_6") == "6 of 2\n"
     assert await rerun(agent, "a_3", "--submission-id", "c") == "3 of 5\n"
     assert (await record(agent, "c"))["metadata"] == {}
     assert_refused(await agent.cli("job", "rerun", "b", "--failed"), "Every element of 'b' has")

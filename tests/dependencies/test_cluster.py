@@ -7,7 +7,7 @@ import pytest
 from remora.testing import eventually
 from support.arrays import submit_array
 from support.dependencies import output_of, submit_after
-from support.fleet import PLACER, published, start_fleet, states
+from support.fleet import PLACER, answers, published, start_fleet, states
 from support.jobs import record, wait_for_message, wait_for_output, wait_until_gone
 from support.plugins import write_plugins
 from support.processes import until_exists
@@ -130,3 +130,20 @@ async def test_a_job_is_not_handed_to_an_agent_that_would_run_it_without_its_fil
 
     await eventually(lambda: "needs the plugin 'dependencies'" in a.output)
     assert (await record(b, "second"))["node"] == "a"
+
+
+async def test_an_agent_that_a_new_store_does_not_know_has_not_deleted_its_job(
+    pair, redis, tmp_path
+):
+    a, b = pair
+    await a.run("echo x > result", submission_id="done")
+    await b.submit(until_exists(tmp_path / "gate"), submission_id="slow")
+    await submit_after(b, "reader", "done,slow", 'cat "$REMORA_AFTER_DIR"/done/result')
+    await a.kill()
+    redis.call("FLUSHALL")
+    await answers(b, "/api/jobs/done", 404)
+    (tmp_path / "gate").touch()
+
+    await wait_for_output(b, "reader", "Waiting for the files of 'done'.")
+    await a.start()
+    assert (await output_of(b, "reader")).endswith("\nx\n")

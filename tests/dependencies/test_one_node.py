@@ -73,6 +73,7 @@ async def test_a_waiting_job_or_array_can_be_stopped_and_keeps_its_deadline(agen
         agent, "0-3", id="late", keys={"after": "slow", "active-deadline-seconds": "1"}
     )
     await submit_after(agent, "next", "job")
+    assert " 'job' to succeed " in (await agent.cli("queue")).stdout
 
     for id in ("job", "array"):
         assert await agent.stop(id)
@@ -85,7 +86,9 @@ async def test_a_waiting_job_or_array_can_be_stopped_and_keeps_its_deadline(agen
 
 async def test_what_cannot_be_waited_for_is_refused(agent):
     await agent.run("true", submission_id="a")
+    await agent.run("true", submission_id="é" * 200)
     for ids, cause in {
+        "é" * 200: "too long to name a directory",
         "a,nobody": "cannot wait for 'nobody'",
         "itself": "cannot wait for 'itself'",
         "": "job ids with commas",
@@ -131,3 +134,26 @@ async def test_arrays_wait_and_are_waited_for_and_so_are_unmade_elements(agent, 
     show = ("--", "sh", "-c", "echo ${REMORA_AFTER_DIR-none} $REMORA_AFTER_IDS")
     flags = ("--after", "map", "--after", "sum", "--no-after-files")
     assert (await agent.cli("job", "submit", *flags, *show)).stdout == "none map,sum\n"
+
+
+async def test_files_that_a_later_job_has_links_to_count_in_full(agent, gate):
+    await agent.submit(f"{until_exists(gate)}; head -c 1M /dev/zero > x; ln x y", submission_id="a")
+    await submit_after(agent, "b", "a", "sleep 600")
+    gate.touch()
+    await agent.wait_until("b", "RUNNING")
+    await agent.kill()
+    in_journal(agent, "UPDATE job_directories SET state = 'new'")  # To be measured again.
+    await agent.start()
+
+    sql = "SELECT size FROM job_directories WHERE state = 'kept'"
+    assert await eventually(lambda: in_journal(agent, sql)) == [(2**20,)]
+
+
+async def test_a_job_that_ran_in_a_shared_directory_is_said_to_have_no_files(start_agent, tmp_path):
+    (tmp_path / "shared").mkdir()
+    agent = await start_agent("--job-directory", str(tmp_path / "shared"))
+    await agent.run("touch x", submission_id="a")
+    await submit_after(agent, "b", "a", 'ls "$REMORA_AFTER_DIR"')
+
+    said = "Job 'a' has kept no files, because it ran in a shared directory.\n"
+    assert await output_of(agent, "b") == said

@@ -85,6 +85,7 @@ def test_the_latest_of_very_many_is_found_without_counting_them():
         ("60 * * * *", "UTC", "its minute must be within 0 to 59"),
         ("0 0 30 feb *", "UTC", "its day-of-month"),
         ("0 0 * * funday", "UTC", "sun to sat"),
+        ("*/90 * * * *", "UTC", "a step of its minute cannot be above 60"),
         ("0 2 * *", "UTC", "five fields"),
         ("", "UTC", "five fields"),
         ("@reboot", "UTC", "@hourly, @daily"),

@@ -75,6 +75,21 @@ async def test_a_schedule_that_could_not_run_is_refused(agent):
     assert await agent.section("schedules") == []
 
 
+async def test_replacing_pauses_if_asked_and_undoes_no_pause_command(agent):
+    async def paused_after_put(paused):
+        body = {"name": "a", "cron": "@yearly", "paused": paused, "job": {"entrypoint": "true"}}
+        return (await agent.request("PUT", f"{ROOT}/a", json=body)).json()["paused"]
+
+    assert await paused_after_put(True)
+    await agent.request("POST", f"{ROOT}/a/resume")
+    assert await paused_after_put(True)
+    assert not await paused_after_put(False)
+    await agent.request("POST", f"{ROOT}/a/pause")
+    assert await paused_after_put(False)
+    late = ("--cron", "@daily", "--starting-deadline", "0", "true")
+    assert_refused(await agent.cli("schedule", "add", "b", *late), "starting_deadline_seconds")
+
+
 async def test_any_agent_answers_for_any_schedule(start_agent, tmp_path):
     clock = Clock(tmp_path, "01-01T00:30")
     with Redis() as redis:

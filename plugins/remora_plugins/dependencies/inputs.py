@@ -11,6 +11,7 @@ from remora.api import (
     JobFailure,
     JobRef,
     NotFound,
+    Unavailable,
     remove_tree,
 )
 from remora_plugins.dependencies.predecessors import Predecessors

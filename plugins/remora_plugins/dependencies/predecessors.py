@@ -5,8 +5,10 @@ from typing import Self
 import msgspec
 
 from remora.api import Agent, BadRequest, Job, JobOutcome, JobRef, Jobs, NotFound
-from remora_plugins.dependencies.keys import AFTER, AFTER_ANY
+from remora_plugins.dependencies.keys import AFTER, AFTER_ANY, AFTER_FILES
 from remora_plugins.dependencies.reasons import in_brief
+
+_LONGEST_FILE_NAME = 255
 
 
 class Predecessor(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -34,6 +36,9 @@ class Predecessors(msgspec.Struct, frozen=True):
                     other = await agent.require(Jobs).resolve(id)
                 except (NotFound, BadRequest) as error:
                     raise BadRequest(f"The job cannot wait for {id[:80]!r}. {error}") from None
+                if len(other.id.encode()) > _LONGEST_FILE_NAME and AFTER_FILES.of(job) is not False:
+                    problem = f"The id {id[:40]!r}... is too long to name a directory of its files"
+                    raise BadRequest(f"{problem}; add --no-after-files.")
                 outcome = in_brief(other.id, other) if other.status.final else None
                 found.setdefault(other.uid, Predecessor(other.ref, key is AFTER, outcome))
         return cls(job.uid, list(found.values()))

@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from remora.api import (
     Agent,
     BadRequest,
+    Cluster,
     Job,
     JobQuery,
     JobRef,
     Jobs,
     NotFound,
+    RemoraError,
     Unavailable,
     remove_tree,
 )
@@ -58,18 +61,41 @@ class Copy:
         return bool(job.files or job.array)
 
     async def _find(self, wanted: JobRef, index: int | None = None) -> Job:
-        jobs = self._agent.require(Jobs)
+        job = await self._ask_store(wanted.id)
+        if not (job and job.uid == wanted.uid) and wanted.owner != self._agent.id:
+            # A store that was replaced knows nothing of an agent that is down.
+            job = await self._ask_owner(wanted)
         id = wanted.id if index is None else f"{wanted.id}_{index}"
-        with contextlib.suppress(NotFound, BadRequest):
-            job = await jobs.resolve(wanted.id)
-            if job.uid == wanted.uid:
-                return job if index is None else await jobs.resolve(id)
-        raise NotFound(f"The files of {id!r} are gone, because that job has been deleted.")
+        gone = NotFound(f"The files of {id!r} are gone, because that job has been deleted.")
+        if job is None or job.uid != wanted.uid:
+            raise gone
+        if index is not None and not (job := await self._ask_store(id)):
+            raise gone
+        return job
+
+    async def _ask_store(self, id: str) -> Job | None:
+        try:
+            return await self._agent.require(Jobs).resolve(id)
+        except (NotFound, BadRequest):
+            return None
+
+    async def _ask_owner(self, wanted: JobRef) -> Job | None:
+        cluster, path = self._agent.require(Cluster), f"/remora/v1/jobs/{quote(wanted.id, safe='')}"
+        try:
+            job: Job = await cluster.get(await cluster.node(wanted.owner), path, {}, Job)
+        except Unavailable:
+            raise
+        except RemoraError:  # It has no such job, or is dead.
+            return None
+        return job
 
     async def _copy(self, job: Job, target: Path) -> None:
         if not job.policy.keep_files:
             raise NotFound(f"The files of {job.id!r} are gone, as remora/keep-files=false asks.")
         _check_not_dropped(job)
+        if _ran_elsewhere(job):
+            where = "in a shared directory" if job.directory else "on an agent of the first release"
+            raise NotFound(f"Job {job.id!r} has kept no files, because it ran {where}.")
         target.mkdir()
         if job.array:
             await self._copy_elements(job, target)
@@ -103,6 +129,12 @@ class Copy:
             self._said.add(line)
             with contextlib.suppress(OSError), self._log.open("a", errors="replace") as log:
                 print(line, file=log)
+
+
+def _ran_elsewhere(job: Job) -> bool:
+    """Than in a directory of its own, which is named by its uid."""
+    started = any(attempt.start_time for attempt in job.attempts)
+    return started and not job.files and not Path(job.directory or "").name.startswith(job.uid)
 
 
 def _check_not_dropped(job: Job) -> None:

@@ -4,9 +4,9 @@ Each function returns a sentence for each file that it has left out.
 """
 
 import asyncio
-import itertools
 import os
 import shutil
+import threading
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
@@ -27,7 +27,6 @@ from remora.api import (
 )
 from remora_plugins.job_files import confined
 
-_BATCH = 200
 _WRITE_BYTES = 1024 * 1024
 _SILENCE_SECONDS = 60
 _GONE = (404, 410)
@@ -36,11 +35,12 @@ _GONE = (404, 410)
 async def copy_here(agent: Agent, job: Job, target: Path, *, link: bool) -> list[str]:
     jobs, problems = agent.require(Jobs), []
     source = jobs.directory(job)
-    files = confined.list_files(source, PurePosixPath())
+    cancelled = threading.Event()
 
-    def copy_batch() -> bool:
-        batch = list(itertools.islice(files, _BATCH))
-        for file in batch:
+    def copy_all() -> None:
+        for file in confined.list_files(source, PurePosixPath()):
+            if cancelled.is_set():
+                return
             path = _path_of(file)
             try:
                 _make_room(file, target / path)
@@ -50,11 +50,16 @@ async def copy_here(agent: Agent, job: Job, target: Path, *, link: bool) -> list
                     (_link_or_copy if link else shutil.copy2)(source / path, target / path)
             except (PermissionError, FileNotFoundError) as error:
                 problems.append(_left_out(job, file, str(error.strerror)))
-        return bool(batch)
 
+    copying = asyncio.ensure_future(asyncio.to_thread(copy_all))
     with jobs.reading_files(job):
-        while await asyncio.to_thread(copy_batch):
-            pass
+        try:
+            await asyncio.shield(copying)
+        except asyncio.CancelledError:
+            # The target may be removed next, so the thread must have ended by then.
+            cancelled.set()
+            await asyncio.gather(copying, return_exceptions=True)
+            raise
     return problems
 
 

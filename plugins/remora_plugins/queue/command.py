@@ -1,5 +1,6 @@
 """`remora queue`."""
 
+import re
 from collections.abc import Mapping
 
 import click
@@ -98,6 +99,10 @@ def _waiting_row(job: QueueJob, now: int) -> list[object]:
     needs = ", ".join(filter(None, [_amounts(job.resources), *labels]))
     node = f"{job.node} (any)" if job.anywhere else job.node
     cause = _CAUSES.get(str(job.cause), job.cause)
+    if job.cause == "plugin" and (
+        told := re.fullmatch(r"The job waits for (.{1,80})\.", job.message)
+    ):
+        cause = told[1]
     id = f"{job.id} ({job.count:,} more)" if job.cause == "array" else job.id
     return [job.position, id, node, job.priority, needs, cause, _age(job, now), job.entrypoint]
 

@@ -32,7 +32,7 @@ def routes() -> Iterable[Route]:
 
 @hookimpl
 @only_for(resume.RESUME)
-async def annotate_job(agent: Agent, job: Job) -> resume.Source:
+async def annotate_job(agent: Agent, job: Job) -> list[resume.Source]:
     return await resume.look_up(agent, job)
 
 

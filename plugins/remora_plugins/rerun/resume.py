@@ -1,6 +1,7 @@
 """`remora/resume`: starting in a copy of a finished job's directory."""
 
 import msgspec
+from msgspec.structs import replace
 
 from remora.api import (
     Agent,
@@ -18,6 +19,10 @@ from remora.api import (
 from remora.api.provisional import ARRAY_KEY
 
 RESUME = PolicyKey("remora/resume", str, "a job's id")
+FORMER_URI_KEY = "remora_former_working_dir"
+"""The metadata key for the URI that a rerun's `working_dir` had, if it has another now."""
+
+_MOST_SOURCES = 10
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -26,18 +31,50 @@ class Source(msgspec.Struct, frozen=True):
     same_code: bool
 
 
-async def look_up(agent: Agent, job: Job) -> Source:
+async def look_up(agent: Agent, job: Job) -> list[Source]:
+    """Return them in order. A job that was to resume another, and never ran, stands for that."""
     id = RESUME.of(job) or ""
     try:
-        source = await agent.require(Jobs).resolve(id)
+        found = await agent.require(Jobs).resolve(id)
     except (NotFound, BadRequest) as error:
         raise BadRequest(f"The job cannot resume {id[:80]!r}. {error}") from None
-    if problem := _why_not(source, job):
-        raise BadRequest(f"The job cannot resume {source.id!r}, {problem}.")
-    return Source(source.ref, source.array is not None, _working_dir(source) == _working_dir(job))
+    earlier = [] if found.files else _sources(agent, found)
+    if problem := _why_not(found, job, has_earlier=bool(earlier)):
+        raise BadRequest(f"The job cannot resume {found.id!r}, {problem}.")
+    names = (working_dir(job), (job.metadata or {}).get(FORMER_URI_KEY, working_dir(job)))
+    same = working_dir(found) in names
+    own = [Source(found.ref, bool(found.array), same)] if found.files or found.array else []
+    inherited = [replace(each, same_code=same and each.same_code) for each in earlier]
+    return [*own, *inherited][:_MOST_SOURCES]
 
 
-def _why_not(source: Job, job: Job) -> str | None:
+async def fill_directory(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
+    if launch.directory != agent.require(Jobs).directory(job):
+        _say_why_not(launch, f"The job runs in {launch.directory}, which is shared")
+        return None
+    files = agent.require(Files)
+    for source in _sources(agent, job):
+        index = job.element.index if source.is_array and job.element else None
+        try:
+            if await files.copy(source.job, launch.directory, launch.log, index=index):
+                # Other code goes on top. The same again would undo what the job has changed in it.
+                return JobPatch(resumed=source.same_code)
+        except (NotFound, OSError) as error:
+            cause = f"{error.strerror}." if isinstance(error, OSError) else error
+            raise JobFailure(f"The job could not resume. {cause}") from error
+    _say_why_not(launch, "This element has left no files")
+    return None
+
+
+def working_dir(job: Job) -> object:
+    return (job.runtime_env or {}).get("working_dir")
+
+
+def _sources(agent: Agent, job: Job) -> list[Source]:
+    return msgspec.convert(job.annotations.get(agent.plugin, []), list[Source])
+
+
+def _why_not(source: Job, job: Job, *, has_earlier: bool) -> str | None:
     if not source.status.final:
         return f"which is still {source.status}"
     if source.files == "dropped":
@@ -46,24 +83,11 @@ def _why_not(source: Job, job: Job) -> str | None:
         return "which ran with remora/keep-files=false"
     if source.array and ARRAY_KEY not in (job.metadata or {}):
         return "which is an array; name one of its elements"
+    if not (source.files or source.array or (has_earlier and not source.element)):
+        return "which has left no files of its own"
     return None
 
 
-async def fill_directory(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
-    if launch.directory != agent.require(Jobs).directory(job):
-        return None  # Jobs share that one, so it has what the earlier ones have left.
-    source = msgspec.convert(job.annotations[agent.plugin], Source)
-    index = job.element.index if source.is_array and job.element else None
-    try:
-        filled = await agent.require(Files).copy(
-            source.job, launch.directory, launch.log, index=index
-        )
-    except (NotFound, OSError) as error:
-        cause = f"{error.strerror}." if isinstance(error, OSError) else error
-        raise JobFailure(f"The job could not resume. {cause}") from error
-    # Other code goes on top. The same code again would undo what the job has changed in it.
-    return JobPatch(resumed=filled and source.same_code)
-
-
-def _working_dir(job: Job) -> object:
-    return (job.runtime_env or {}).get("working_dir")
+def _say_why_not(launch: Launch, reason: str) -> None:
+    with launch.log.open("a", errors="replace") as log:
+        print(f"{reason}, so nothing is copied to resume from.", file=log)

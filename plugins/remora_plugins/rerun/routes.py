@@ -23,7 +23,7 @@ from remora.api import (
     time_limit,
 )
 from remora.api.provisional import ARRAY_KEY, Arrays, Packages
-from remora_plugins.rerun.resume import RESUME
+from remora_plugins.rerun.resume import FORMER_URI_KEY, RESUME, working_dir
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -73,6 +73,8 @@ async def request_for_rerun(agent: Agent, request: web.Request) -> object:
     except NotFound as error:
         advice = absence or "Give the code again, as with --working-dir."
         raise CodeGone(f"The code of {job.id!r} is gone. {error} {advice}") from None
+    if runtime_env.get("working_dir") not in (None, working_dir(job)):
+        metadata[FORMER_URI_KEY] = str(working_dir(job))
     return _request(job, runtime_env, metadata)
 
 

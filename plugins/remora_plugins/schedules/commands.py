@@ -48,7 +48,7 @@ def schedule() -> None:
 @click.option(
     "--starting-deadline-seconds",
     "--starting-deadline",
-    type=Duration.parse,
+    type=lambda text: float(Duration.parse(text)),
     metavar="DURATION",
     help="Skip a run that would start later than this.",
 )
@@ -60,7 +60,6 @@ def schedule() -> None:
 def add(
     client: Client,
     entrypoint: tuple[str, ...],
-    starting_deadline_seconds: float | None,
     replace: bool,
     fields: dict[str, Any],
     as_json: bool,
@@ -76,7 +75,6 @@ def add(
         fields["runtime_env"] = client.upload_runtime_env(fields["runtime_env"])
     new = NewSchedule(
         job=JobRequest(entrypoint=shlex.join(entrypoint), **fields),
-        starting_deadline_seconds=starting_deadline_seconds and float(starting_deadline_seconds),
         **spec,
     )
     method, path = ("PUT", _path(client, new.name)) if replace else ("POST", ROOT)

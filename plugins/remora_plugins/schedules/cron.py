@@ -32,6 +32,7 @@ _RANGES = {
     "month": "within 1 to 12, or jan to dec",
     "day-of-week": "within 0 to 7, or sun to sat",
 }
+_SIZES = {"day-of-week": 7, "month": 12, "day-of-month": 31, "hour": 24, "minute": 60, "second": 60}
 
 
 class Cron:
@@ -90,6 +91,10 @@ def _fields(expression: str) -> list[str]:
     fields = re.sub(r"(?<!sun)-sun", "-7", text.replace("?", "*")).split()
     if len(fields) not in (5, 6):
         raise ValueError("it needs five fields: minute, hour, day of month, month and day of week")
+    for field, (name, size) in zip(reversed(fields), _SIZES.items(), strict=False):
+        # Cron would take it, and fire more often than was meant.
+        if any(int(step) > size for step in re.findall(r"/([0-9]{1,9})", field)):
+            raise ValueError(f"a step of its {name} cannot be above {size}, where it starts anew")
     return fields
 
 

@@ -80,7 +80,7 @@ class ScheduleService:
             old = self._rows(spec.name).record()
             if old and (only_new or old.kind != kind):
                 raise taken(spec.name, self._agent.node_name)
-            if old and (old.spec, old.template) == (spec, template):
+            if old and (old.spec, old.template) == (spec, template) and old.paused >= spec.paused:
                 return "unchanged"
             if old is None:
                 await self._check_room(spec.name)
@@ -178,8 +178,8 @@ class ScheduleService:
     async def _update(self, record: Record, holds: list[Hold]) -> None:
         rows, spec = self._rows(record.spec.name), record.spec
         async with self._changing(spec.name) as old:
-            # Only a spec that says something else about it undoes a `pause` or a `resume`.
-            paused = old.paused if spec.paused == old.spec.paused else spec.paused
+            by_command = old.paused and not old.spec.paused  # No new version undoes that.
+            paused = spec.paused or by_command
             statements = [rows.saving(replace(record, created=old.created, paused=paused))]
             if (spec.cron, spec.timezone) != (old.spec.cron, old.spec.timezone):
                 statements.append(rows.advancing(now_ms()))  # Its past times were never due.

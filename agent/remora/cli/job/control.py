@@ -23,7 +23,14 @@ from remora.api import (
 )
 from remora.cli.job.filters import filter_options
 from remora.cli.job.outcome import EXIT_TIMED_OUT, exit_code, report, reveal_option
-from remora.cli.job.selection import confirm, matching, uses_filter, without_covered_elements
+from remora.cli.job.selection import (
+    confirm,
+    in_stopping_order,
+    matching,
+    uses_filter,
+    whole_array,
+    without_covered_elements,
+)
 
 T = TypeVar("T")
 
@@ -74,7 +81,9 @@ def wait(
     give_up = time.monotonic() + (float("inf") if timeout is None else timeout)
     ended: dict[str, Job] = {}
     if filtered := uses_filter(ids, query, everything):
-        found = without_covered_elements(matching(client, replace(query, reveal=reveal)))
+        query = replace(query, reveal=reveal)
+        array = whole_array(client, query)
+        found = [array] if array else without_covered_elements(matching(client, query))
         ids, ended = [job.id for job in reversed(found)], {j.id: j for j in found if j.status.final}
         if not found:
             print_notice("No job matches.")
@@ -107,18 +116,19 @@ def stop(
     as_json: bool,
 ) -> None:
     """End jobs, with every process that they started, or whole arrays."""
+    batch = _Batch()
     chosen: dict[str, Job] = {}
-    if filtered := uses_filter(ids, query, everything):
-        chosen = _choose(client, query, "Stop", final=False, yes=yes)
-        # Those that wait go first, or they would start in the room that the others leave.
-        ids = sorted(chosen, key=lambda id: chosen[id].status is JobStatus.RUNNING)
+    filtered = uses_filter(ids, query, everything)
+    if as_list := filtered or len(ids) > 1:
+        if filtered:
+            chosen = _choose(client, query, "Stop", final=False, yes=yes)
+        ids = in_stopping_order((chosen or batch.each(ids, client.job)).values())
 
     def outcome_of(id: str) -> Job:
         return client.wait(id, 0 if no_wait else None)
 
-    batch = _Batch()
     asked = batch.each(ids, lambda id: client.stop(_checked(client, id, chosen)))
-    _report_each(batch, asked, outcome_of, as_json=as_json, as_list=filtered or len(ids) > 1)
+    _report_each(batch, asked, outcome_of, as_json=as_json, as_list=as_list)
     sys.exit(int(batch.failed))
 
 
@@ -149,7 +159,10 @@ def _choose(
     client: Client, query: JobQuery, verb: str, *, final: bool, yes: bool
 ) -> dict[str, Job]:
     statuses = tuple(each for each in query.status or JobStatus if each.final is final)
-    found = matching(client, replace(query, status=statuses)) if statuses else []
+    if not final and (array := whole_array(client, query)):
+        found = [] if array.status.final else [array]
+    else:
+        found = matching(client, replace(query, status=statuses)) if statuses else []
     jobs = without_covered_elements(found)
     if not jobs:
         print_notice(f"No {'finished' if final else 'unfinished'} job matches.")

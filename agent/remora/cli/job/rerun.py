@@ -11,7 +11,7 @@ from remora.cli.job.needs_plugin import served_by
 from remora.cli.job.submit import download_option, id_option, no_wait_option, submit_and_follow
 from remora.model.arrays import ARRAY_KEY
 
-_DEPENDENCY_KEYS = ("remora/after", "remora/after-any")
+_DEPENDENCY_KEYS = {"remora/after", "remora/after-any"}
 
 
 @click.command()
@@ -50,25 +50,29 @@ def rerun(
     path = f"/remora/v1/jobs/{client.quote(client.job(id).id)}/request"
     with served_by("rerun"):
         original = client.request("POST", path, JobRequest, query=query, endless=True)
-    metadata = {
-        key: text
-        for key, text in (original.metadata or {}).items()
-        if not (no_after and key in _DEPENDENCY_KEYS)
-    }
+    outdated: set[str] = set()
+    if no_after or fields["metadata"].keys() & _DEPENDENCY_KEYS:
+        outdated |= _DEPENDENCY_KEYS
+    if ARRAY_KEY in fields["metadata"]:
+        outdated.add("remora/array-count")
+    metadata = {key: text for key, text in (original.metadata or {}).items() if key not in outdated}
+    kept = original.runtime_env or {}
     merged = {
         "submission_id": submission_id,
         "metadata": metadata | ({"remora/resume": id} if resume else {}) | fields["metadata"],
-        "runtime_env": _merged(original.runtime_env or {}, environment),
+        "runtime_env": _changes(kept, environment),
     }
     try:
-        submit_and_follow(client, asdict(original) | fields | merged, **following)
+        submit_and_follow(client, asdict(original) | fields | merged, kept, **following)
     except BadRequest as error:
         if str(error).startswith("The job cannot wait for"):
             raise BadRequest(f"{error} Add --no-after, or name others with --after.") from None
         raise
 
 
-def _merged(original: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    changed = convert(changes.get("env_vars") or {}, dict[str, Any], "The env_vars")
-    variables = (original.get("env_vars") or {}) | changed
-    return original | changes | ({"env_vars": variables} if variables else {})
+def _changes(kept: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Variables are merged, and new code is packed with the old `excludes`."""
+    changes = {"excludes": kept.get("excludes")} | given
+    if variables := convert(given.get("env_vars") or {}, dict[str, Any], "The env_vars"):
+        changes["env_vars"] = (kept.get("env_vars") or {}) | variables
+    return {name: value for name, value in changes.items() if value not in (None, {})}

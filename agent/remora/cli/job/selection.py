@@ -1,13 +1,13 @@
 """Which jobs a command acts on: those that it names, or those that a filter matches."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import click
 from msgspec.structs import replace
 
 from remora import Client
-from remora.api import Job, JobQuery, Unavailable, print_notice
+from remora.api import BadRequest, Job, JobQuery, JobStatus, Unavailable, print_notice
 from remora.cli.job.filters import LARGEST_PAGE
 from remora.model.arrays import ARRAY_ID_KEY, is_array
 
@@ -21,6 +21,28 @@ def uses_filter(ids: Sequence[str], query: JobQuery, everything: bool) -> bool:
     if filtered == bool(ids):
         raise click.UsageError("Give either ids, or filters such as --status, or --all.")
     return filtered
+
+
+def whole_array(client: Client, query: JobQuery) -> Job | None:
+    """`--array` alone stands for all of its elements, and a list has only those that are made."""
+    prefix = f"{ARRAY_ID_KEY}="
+    pair = next((pair for pair in query.metadata if pair.startswith(prefix)), None)
+    if pair is None:
+        return None
+    array = client.job(pair.removeprefix(prefix), reveal=query.reveal)
+    if not is_array(array):
+        raise BadRequest(f"Job {array.id!r} is not an array.")
+    if query == JobQuery(metadata=(pair,), reveal=query.reveal):
+        return array
+    if not array.status.final:
+        print_notice(f"Elements that are not made yet match no filter; for all, name {array.id!r}.")
+    return None
+
+
+def in_stopping_order(jobs: Iterable[Job]) -> list[str]:
+    """A job that waits goes before those that it may wait for, or their end would start it."""
+    ordered = sorted(jobs, key=lambda job: (job.status is JobStatus.RUNNING, -job.start_time))
+    return [job.id for job in ordered]
 
 
 def matching(client: Client, query: JobQuery) -> list[Job]:

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from remora import Client
 from remora.api import (
     Job,
+    JobRequest,
     NotFound,
     job_options,
     json_option,
@@ -66,8 +68,15 @@ def submit(
 
 
 def submit_and_follow(
-    client: Client, fields: dict[str, Any], *, download: Path | None, no_wait: bool, as_json: bool
+    client: Client,
+    fields: dict[str, Any],
+    uploaded: dict[str, Any] | None = None,
+    *,
+    download: Path | None,
+    no_wait: bool,
+    as_json: bool,
 ) -> None:
+    """`uploaded` has further fields of the runtime_env, which name nothing on this machine."""
     metadata = fields["metadata"]
     # The agent would delete the job before we had its result, so we do that ourselves.
     if delete_here := metadata.get(_DELETE_AFTER) == "0" and not no_wait:
@@ -75,7 +84,10 @@ def submit_and_follow(
         metadata = metadata | {_DELETE_AFTER: str(seconds)}
     if download and (no_wait or metadata.get("remora/keep-files", "").strip().lower() == "false"):
         raise click.UsageError("--download must wait for the job's end, and needs its files kept.")
-    id = client.submit(**fields | {"metadata": metadata})
+    local = fields.get("runtime_env")
+    runtime_env = (uploaded or {}) | (client.upload_runtime_env(local) if local else {})
+    request = replace(JobRequest(**fields), metadata=metadata, runtime_env=runtime_env or None)
+    id = client.request("POST", "/api/jobs/", json=request)["submission_id"]
     if no_wait:
         print_json({"submission_id": id}) if as_json else click.echo(id)
         return

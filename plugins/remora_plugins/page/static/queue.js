@@ -69,7 +69,8 @@ function row(job, now) {
   const needs = [...amounts(job.resources), ...labels].join(", ");
   const name = job.cause === "array" ? `${job.id} (${job.count.toLocaleString()} more)` : job.id;
   const link = element("a", { href: `#${new URLSearchParams({ job: job.id })}` }, name);
-  const state = job.cause ? `Waits for ${CAUSES[job.cause] ?? job.cause}` : "Runs";
+  const told = job.cause === "plugin" && /^The job waits for (.+)\.$/.exec(job.message)?.[1];
+  const state = job.cause ? `Waits for ${told || (CAUSES[job.cause] ?? job.cause)}` : "Runs";
   return element(
     "tr",
     {},
