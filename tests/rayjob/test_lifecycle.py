@@ -3,7 +3,9 @@
 import asyncio
 import datetime
 import json
+import shutil
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -11,6 +13,7 @@ from remora.testing import eventually
 from support.processes import until_exists
 
 ROOT = "/remora/v1/rayjobs"
+FORMAT_1 = Path(__file__).parents[1] / "formats" / "1"
 
 
 async def test_the_same_manifest_runs_once_however_often_it_is_applied(rayjobs, tmp_path):
@@ -184,3 +187,27 @@ async def test_a_suspended_manifest_waits_for_one_that_is_not(start_agent, rayjo
 
     status = await rayjobs.until("later", jobDeploymentStatus="Failed")
     assert "has no Ray; install it there" in status["message"]
+
+
+async def test_a_rayjob_of_a_release_that_read_no_pods_is_unchanged_by_its_manifest(
+    start_agent, rayjobs_of, tmp_path
+):
+    shutil.copytree(FORMAT_1 / "state", tmp_path / "agent1" / "state")
+    rayjobs = rayjobs_of(await start_agent())
+    manifest = """
+        apiVersion: ray.io/v1
+        kind: RayJob
+        metadata: {name: paused}
+        spec:
+          entrypoint: echo hi
+          suspend: true
+          shutdownAfterJobFinishes: true
+          rayClusterSpec:
+            headGroupSpec:
+              rayStartParams: {num-cpus: "0"}
+              template: {spec: {containers: [{env: [{name: A, value: b}]}]}}
+            workerGroupSpecs: [{replicas: 2, rayStartParams: {num-cpus: "4"}}]
+    """
+
+    assert (await rayjobs.post(manifest)).json()["items"][0]["result"] == "unchanged"
+    assert (await rayjobs.post(manifest.replace('"0"', '"1"'))).status == 409

@@ -10,7 +10,7 @@ import yaml
 from remora.api import BadRequest
 from remora_plugins.rayjob.documents import read_documents
 from remora_plugins.rayjob.manifests import read_manifests
-from remora_plugins.rayjob.spec import Condition, DeletionRule, Lifecycle, Work
+from remora_plugins.rayjob.spec import Condition, DeletionRule, Lifecycle, Offer, Pod, Work
 from remora_plugins.rayjob.start_params import arguments
 
 NIGHTLY = Path(__file__).with_name("nightly.yaml").read_text()
@@ -19,7 +19,8 @@ PRIVATE = "rayClusterSpec: {}"
 
 
 def read(source):
-    return read_manifests(read_documents(source, "The manifest"))
+    found = read_manifests(read_documents(source, "The manifest"))
+    return found.rayjobs, found.notice
 
 
 def rayjob(*spec, metadata="{name: x}", version="v1"):
@@ -43,6 +44,7 @@ def test_a_manifest_for_kubernetes_is_read_and_one_notice_lists_the_rest():
         entrypoint_resources={"ssd": 1},
         active_deadline_seconds=600,
         ray_start_params={"num-gpus": "1", "no-monitor": "true", "resources": '{"ssd": 2}'},
+        pod=Pod(offer=Offer(amounts={"GPU": 1, "ssd": 2}, all_cpus=True)),
     )
     assert manifest.lifecycle == Lifecycle(
         backoff_limit=2,
@@ -52,9 +54,8 @@ def test_a_manifest_for_kubernetes_is_read_and_one_notice_lists_the_rest():
     assert notice == (
         "Ignored, because only Kubernetes can honour them: the ConfigMap 'nightly-code'; in the "
         "RayJob 'nightly', metadata.namespace, submissionMode, rayClusterSpec.rayVersion, "
-        "rayClusterSpec.workerGroupSpecs, headGroupSpec.template, rayStartParams.dashboard-host, "
-        "rayStartParams.metrics-export-port, rayStartParams.node-ip-address, "
-        "rayStartParams.num-cpus."
+        "containers[0].image, rayStartParams.dashboard-host, rayStartParams.metrics-export-port, "
+        "rayStartParams.node-ip-address, workerGroupSpecs.template (except its resources)."
     )
 
 
@@ -96,6 +97,23 @@ def test_the_older_deletion_strategy_has_a_rule_for_each_ending():
         DeletionRule("DeleteCluster", Condition(job_status="SUCCEEDED")),
         DeletionRule("DeleteNone", Condition(job_status="FAILED")),
     )
+
+
+def test_the_oldest_deletion_policy_holds_for_any_ending():
+    [manifest], _ = read(rayjob(PRIVATE, "deletionPolicy: DeleteSelf"))
+
+    assert manifest.lifecycle.deletion_rules == (DeletionRule("DeleteSelf", Condition()),)
+
+
+def test_without_an_entrypoint_the_submitters_arguments_give_the_job():
+    args = ["--runtime-env-json", '{"pip": ["six"]}', "--", "python", "a b.py"]
+    submitter = json.dumps({"spec": {"containers": [{"args": args}]}})
+    source = rayjob(SELECTED, f"submitterPodTemplate: {submitter}")
+
+    [manifest], _ = read(source.replace("entrypoint: echo", ""))
+
+    assert manifest.work.entrypoint == "python 'a b.py'"
+    assert manifest.work.runtime_env == {"pip": ["six"]}
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import os
 import signal
 import time
+from pathlib import Path
 
 from remora.testing import eventually
 from support.processes import until_exists
 
+MOUNTED = Path(__file__).with_name("mounted.yaml")
 SHUTDOWN = {"shutdownAfterJobFinishes": True}
 REPORT = """
 import json, os, ray
@@ -68,6 +71,47 @@ async def test_a_job_runs_on_its_own_cluster_which_goes_after_the_ttl_and_a_cras
     assert not list(rayjobs.temp_dir.iterdir())
     assert await rayjobs.cli(*apply) == "rayjob/train unchanged\n"
     assert report_in(await rayjobs.cli("logs", "train")) == report
+
+
+async def test_a_pods_files_variables_and_resources_reach_each_try_across_a_crash(
+    with_ray, tmp_path
+):
+    gate, rocksdb = tmp_path / "gate", tmp_path / "rocksdb"
+    inherited = {"RAY_gcs_storage": "rocksdb", "RAY_gcs_storage_path": str(rocksdb)}
+    rayjobs = await with_ray(env=inherited | {"SECOND_TRY": str(gate)})
+    agent = rayjobs.agent
+    await rayjobs.cli("apply", "-f", MOUNTED)
+    first = await rayjobs.until("mounted", jobDeploymentStatus="Initializing")
+    second = await rayjobs.until("mounted", jobDeploymentStatus="Initializing", failed=1)
+    await agent.kill()
+    gate.touch()
+    await agent.start()
+    status = await rayjobs.until("mounted", jobDeploymentStatus="Complete")
+
+    report = report_in(await rayjobs.log("mounted"))
+    password = "open-$HOME-sesame"
+    seen = {"password": [password[::-1]] * 2, "notes": "from the ConfigMap", "stage": "north-job"}
+    assert report["driver"] == report["task"] == seen
+    assert [report["total"][name] for name in ("CPU", "ssd", "memory")] == [200, 50, 26 * 2**30]
+    assert report["labels"].items() >= {"ray.io/region": "north", "disk": "fast"}.items()
+    assert len(rayjobs.processes(status)["raylet"].children()) < 20
+    assert not any(map(os.path.exists, ("/home/nobody-here", "/etc/nobody-here.key", rocksdb)))
+
+    # Each try has the whole deadline, less the time that its own cluster took to start.
+    assert first["startTime"] < second["startTime"] == status["startTime"]
+    jobs = [await agent.job(id) for id in status["jobIds"]]
+    left = float(jobs[1]["metadata"]["remora/active-deadline-seconds"])
+    assert jobs[1]["start_time"] / 1000 + left >= jobs[0]["end_time"] / 1000 + 600
+
+    paths = ("rayjobs", "rayjobs/mounted", "snapshot", f"jobs/{status['jobId']}")
+    shown = [await agent.get(f"/remora/v1/{path}") for path in paths]
+    assert "sesame" not in f"{shown} {jobs} {agent.output}"
+    assert password in await rayjobs.cli("get", "mounted", "--json", "--reveal")
+    assert await rayjobs.cli("apply", "-f", MOUNTED) == "rayjob/mounted unchanged\n"
+    changed = await rayjobs.post(MOUNTED.read_text().replace("sesame", "barley"))
+    assert (changed.status, "ConfigMap or Secret" in changed.text) == (409, True)
+    await rayjobs.cli("delete", "mounted")
+    assert not list(rayjobs.temp_dir.iterdir())
 
 
 async def test_two_clusters_outlive_the_agent_side_by_side_and_go_one_at_a_time(with_ray, tmp_path):

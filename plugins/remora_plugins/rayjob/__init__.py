@@ -15,6 +15,7 @@ from remora.api import (
     JobPatch,
     Launch,
     Route,
+    Schedules,
     Section,
     Settings,
     hookimpl,
@@ -25,6 +26,8 @@ from remora_plugins.rayjob.settings import RayJobSettings
 
 if TYPE_CHECKING:
     import click
+
+    from remora_plugins.rayjob.head import Head
 
 REMORA_API = 1
 
@@ -74,19 +77,26 @@ async def lifespan(agent: Agent) -> AsyncIterator[None]:
 
 @hookimpl
 async def recover(agent: Agent) -> None:
+    from remora_plugins.rayjob.cron_jobs import KIND, ScheduledRayJobs
     from remora_plugins.rayjob.head import resume_metrics
 
     resume_metrics(agent)
+    if schedules := agent.find(Schedules):
+        schedules.register(KIND, ScheduledRayJobs(agent))
+
+
+# First, because the job's `env_vars` override the container's, and may refer to them.
+@hookimpl(specname="prepare_job", tryfirst=True)
+def add_container_variables(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
+    head = _head_of(agent, job)
+    return JobPatch(env=head.variables(launch.env)) if head else None
 
 
 # Last, because what is reserved narrows what the job's `env_vars` say.
 @hookimpl(trylast=True)
 def prepare_job(agent: Agent, job: Job, launch: Launch) -> JobPatch | None:
-    if not job.private_cluster:
-        return None
-    from remora_plugins.rayjob.service import RayJobs
-
-    return JobPatch(env=agent.require(RayJobs).variables_for(job, launch.env))
+    head = _head_of(agent, job)
+    return JobPatch(env=head.reserved_variables(launch.env)) if head else None
 
 
 @hookimpl
@@ -98,3 +108,11 @@ async def release_hold(agent: Agent, hold: Hold) -> None:
         await managed_jobs.delete_moved_job(agent, hold)
     else:
         await head.give_back(agent, hold)
+
+
+def _head_of(agent: Agent, job: Job) -> Head | None:
+    if not job.private_cluster:
+        return None
+    from remora_plugins.rayjob.service import RayJobs
+
+    return agent.require(RayJobs).head_of(job)

@@ -43,27 +43,34 @@ def rayjob() -> None:
 def apply(
     client: Client, files: tuple[IO[bytes], ...], working_dir: str | None, as_json: bool
 ) -> None:
-    """Create the RayJobs of a manifest. One that exists already is not run again."""
+    """Create a manifest's RayJobs and RayCronJobs. A RayJob that exists is not run again."""
     from remora_plugins.rayjob.documents import read_documents
-    from remora_plugins.rayjob.manifests import objects, read_manifests
+    from remora_plugins.rayjob.manifests import read_manifests
+    from remora_plugins.rayjob.objects import name_of, objects
 
     documents = [found for f in files for found in read_documents(f.read(), f"The file {f.name}")]
-    read_manifests(documents)  # So that a mistake shows before a long upload.
+    unused = read_manifests(documents).unused  # This also shows a mistake before a long upload.
     paths = [Path(file.name) for file in files]
-    items = [_prepare_document(client, found, working_dir, paths) for found in objects(documents)]
+    items = [
+        # Only its name is needed, for the notice, and it may be a Secret.
+        {"kind": found["kind"], "metadata": {"name": name_of(found)}}
+        if found in unused
+        else _prepare_document(client, found, working_dir, paths)
+        for found in objects(documents)
+    ]
     applied = client.request("POST", _ROOT, Applied, json={"kind": "List", "items": items})
     if applied.notice:
         print_notice(applied.notice)
     if as_json:
         return print_json(applied)
     for outcome in applied.items:
-        click.echo(f"rayjob/{outcome.name} {outcome.result}")
+        click.echo(f"{outcome.kind.lower()}/{outcome.name} {outcome.result}")
     return None
 
 
 @rayjob.command()
 @click.argument("name")
-@click.option("--reveal", is_flag=True, help="With --json, show env_vars and URLs' credentials.")
+@click.option("--reveal", is_flag=True, help="With --json, show variables and URLs' credentials.")
 @json_option
 @pass_client
 def get(client: Client, name: str, reveal: bool, as_json: bool) -> None:
@@ -170,16 +177,18 @@ def _prepare_document(
     client: Client, document: dict[str, Any], working_dir: str | None, manifests: list[Path]
 ) -> object:
     """Return the document with what its runtime environment needs from this machine uploaded."""
-    from remora_plugins.rayjob.manifests import runtime_env_of
+    from remora_plugins.rayjob.job_spec import runtime_env_of
+    from remora_plugins.rayjob.objects import title_of
 
-    if document["kind"] != "RayJob":
-        # Only its name is needed, for the notice, and it may be a Secret.
-        metadata = document.get("metadata")
-        name = metadata.get("name") if isinstance(metadata, dict) else None
-        return {"kind": document["kind"], "metadata": {"name": name}}
-    runtime_env = runtime_env_of(document) | ({"working_dir": working_dir} if working_dir else {})
+    if document["kind"] not in ("RayJob", "RayCronJob"):
+        return document
+    is_cron = document["kind"] == "RayCronJob"
+    spec = document["spec"]["jobTemplate"] if is_cron else document["spec"]
+    runtime_env = runtime_env_of(spec, f"The {title_of(document)}")
+    runtime_env |= {"working_dir": working_dir} if working_dir else {}
     uploaded = msgspec.json.encode(_upload_code(client, runtime_env, manifests)).decode()
-    return document | {"spec": document["spec"] | {"runtimeEnv": None, "runtimeEnvYAML": uploaded}}
+    spec = spec | {"runtimeEnv": None, "runtimeEnvYAML": uploaded}
+    return document | {"spec": document["spec"] | {"jobTemplate": spec} if is_cron else spec}
 
 
 def _upload_code(

@@ -23,7 +23,8 @@ _LONGEST_WAIT_SECONDS = 600.0
 class Controller:
     """Commands change what a record asks for, and only this changes how far it has come."""
 
-    def __init__(self, agent: Agent, name: str, writing: asyncio.Lock) -> None:
+    def __init__(self, agent: Agent, name: str, writing: asyncio.Condition) -> None:
+        """`writing` guards every record, and is notified when one ends or goes."""
         self._agent = agent
         self._name = name
         self._writing = writing
@@ -66,7 +67,7 @@ class Controller:
 
     async def _begin(self, record: Record) -> None:
         cluster = plan_cluster(self._agent, record.name) if record.manifest.work.private else None
-        holds = Head(self._agent, cluster).holds if cluster else ()
+        holds = Head(self._agent, cluster, record.manifest.work).holds if cluster else ()
         await self._change(lambda record: transitions.begun(record, cluster), take=holds)
 
     async def _initialize(self, record: Record, run: Run, jobs: ManagedJobs) -> None:
@@ -90,18 +91,19 @@ class Controller:
                 )
 
     async def _submit_once_ready(self, record: Record, run: Run, jobs: ManagedJobs) -> None:
-        work, address = record.manifest.work, None
+        request, address = record.manifest.work.request(), None
         if record.cluster:
             if self._agent.require(Jobs).drain_state().draining:
                 raise Unavailable("This node is drained and starts no cluster or job.")
-            head = Head(self._agent, record.cluster)
-            address = await head.bring_up(work.ray_start_params or {}, work.amounts)
+            head = self._head(record)
+            address = await head.bring_up()
             if address is None:
                 head.check_not_overdue()
                 await self._change(lambda r: replace(r, message="The Ray cluster is starting."))
                 await self._wait(_POLL_SECONDS)
                 return
-        await jobs.submit(run.job_id, address)
+            request = head.mounts.redirect_request(request)
+        await jobs.submit(replace(request, submission_id=run.job_id), address)
 
     async def _watch(self, record: Record, job: Job) -> None:
         if job.owner != self._agent.id:
@@ -112,7 +114,7 @@ class Controller:
         if record.cluster is None:
             await self._wait(None, lambda: jobs.wait(job.uid))
             return
-        head = Head(self._agent, record.cluster)
+        head = self._head(record)
         try:
             await head.check()
         except HeadFailure as error:
@@ -148,8 +150,7 @@ class Controller:
 
     async def _remove_cluster(self, record: Record) -> None:
         """The record says so only once it is true, so a next cluster never meets this one."""
-        assert record.cluster
-        owners = [hold.owner for hold in Head(self._agent, record.cluster).holds]
+        owners = [hold.owner for hold in self._head(record).holds]
         await self._agent.holds.release(owners)
         while any(map(self._agent.holds.releasing, owners)):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
@@ -161,6 +162,11 @@ class Controller:
                 await jobs.delete(job)
         async with self._writing:
             await self._agent.holds.release([record.uid], records.erasing(record.name))
+            self._writing.notify_all()
+
+    def _head(self, record: Record) -> Head:
+        assert record.cluster
+        return Head(self._agent, record.cluster, record.manifest.work)
 
     async def _explain(self, problem: str) -> None:
         """Show what is in the way, unless the message is the job's outcome, and pause."""
@@ -178,8 +184,9 @@ class Controller:
                 # Its packages and its entrypoint's resources, even if the cluster stays.
                 owners = [after.uid]
                 if after.cluster:
-                    owners.append(Head(self._agent, after.cluster).reservation.owner)
+                    owners.append(self._head(after).reservation.owner)
                 await self._agent.holds.release(owners, records.saving(after))
+                self._writing.notify_all()
             else:
                 await self._agent.holds.take(take, records.saving(after))
 

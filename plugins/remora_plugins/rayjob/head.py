@@ -1,8 +1,10 @@
 """A private Ray head: a supervised tree, with a directory and ports of its own."""
 
+import asyncio
 import contextlib
 import os
 import secrets
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -26,10 +28,13 @@ from remora.api.provisional import (
     head_address,
     listed_gpus,
     read_tail,
+    thread_count,
 )
 from remora_plugins.rayjob import start_params
+from remora_plugins.rayjob.mounts import Mounts
 from remora_plugins.rayjob.records import PrivateCluster
 from remora_plugins.rayjob.settings import RayJobSettings
+from remora_plugins.rayjob.spec import REDACTED, Pod, Work
 
 _SCRIPT = Path(__file__).with_name("in_ray.py")
 _OWN_FLAGS = (
@@ -37,11 +42,10 @@ _OWN_FLAGS = (
     # Zero is any free port.
     *("--port=0", "--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
 )
-# With these, the head would take over the saved state of the agent's own cluster.
-_NOT_INHERITED = ("RAY_REDIS_ADDRESS", "RAY_external_storage_namespace")
 _LOG_LIMIT = 2**20
 _TAIL_BYTES = 1000
 _TAIL_LINES = 8
+_SHORTEST_SECRET = 6
 
 
 class HeadFailure(RemoraError):
@@ -57,18 +61,23 @@ def plan_cluster(agent: Agent, rayjob_name: str) -> PrivateCluster:
 class Head:
     """Its state is all on disk, so each method also works on a head of an earlier agent."""
 
-    def __init__(self, agent: Agent, cluster: PrivateCluster) -> None:
+    def __init__(self, agent: Agent, cluster: PrivateCluster, work: Work) -> None:
         self._agent = agent
+        self._work = work
+        self._pod = work.pod or Pod()
         self._directory = Path(cluster.directory)
+        self.mounts = Mounts(self._pod, self._directory)
         self._env_file = self._directory / "reserved.json"
         self._hold = Hold(agent.plugin, f"ray-{cluster.name}", "head", cluster.directory)
         self.reservation = Hold(agent.plugin, f"entrypoint-{cluster.name}", "reservation")
         self.holds = (self._hold, self.reservation)
 
-    async def bring_up(self, params: Mapping[str, str], amounts: Mapping[str, float]) -> str | None:
+    async def bring_up(self) -> str | None:
         """Take the next step, and return the GCS address once the job can be submitted."""
         if self._agent.trees.find(self._hold.owner) is None:
             self._make_directory()
+            await self._write_files()
+            params = start_params.with_offer(self._work.ray_start_params or {}, self._pod.offer)
             own = (*_OWN_FLAGS, f"--temp-dir={self._directory}", *await self._metrics_flags())
             await self._start(self._hold, "start", *start_params.arguments(params), *own)
         self._check_tree(self._hold, "The Ray cluster did not start")
@@ -76,7 +85,7 @@ class Head:
         node = await self._node(address) if address else None
         if address is None or node is None or not node.alive:
             return None
-        if amounts and not await self._reserve(address, node, amounts):
+        if self._work.amounts and not await self._reserve(address, node, self._work.amounts):
             return None
         return address
 
@@ -100,7 +109,19 @@ class Head:
         if tree := self._agent.trees.find(self._hold.owner):
             await tree.wait()
 
-    def placement(self) -> Placement:
+    def reserved_variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return what tells a job with `env` of the resources that are reserved for it."""
+        return self._placement().devices(env) | thread_count(env, self._work.amounts)
+
+    def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """Return the container's variables, which the head and the job both get."""
+        env = {name: self.mounts.redirect(value) for name, value in self._pod.env.items()}
+        if "PATH" in env:
+            # It was written for an image, and `python` must stay the one that has Ray.
+            env["PATH"] = f"{inherited['PATH']}:{env['PATH']}"
+        return env
+
+    def _placement(self) -> Placement:
         env: dict[str, str] = {}
         with contextlib.suppress(FileNotFoundError):
             env = msgspec.json.decode(self._env_file.read_bytes(), type=dict[str, str])
@@ -115,6 +136,17 @@ class Head:
             raise HeadFailure(f"{self._directory} cannot be made: {error.strerror}.") from None
         if self._directory.lstat().st_uid != os.geteuid():
             raise HeadFailure(f"{self._directory} belongs to another user.")
+
+    async def _write_files(self) -> None:
+        if self._pod.mount_paths and shlex.quote(str(self._directory)) != str(self._directory):
+            raise HeadFailure(
+                f"Mounted files cannot lie in {self._directory}, because commands would have to "
+                "quote that path; choose a plainer temp_dir."
+            )
+        try:
+            await asyncio.to_thread(self.mounts.write)
+        except OSError as error:
+            raise HeadFailure(f"The mounted files cannot be written: {error.strerror}.") from None
 
     async def _metrics_flags(self) -> list[str]:
         """The listener comes first, because Ray gives up on one that is late."""
@@ -136,7 +168,10 @@ class Head:
         return self._env_file.exists()
 
     async def _start(self, hold: Hold, *arguments: str) -> None:
-        env = {k: v for k, v in self._agent.child_environment().items() if k not in _NOT_INHERITED}
+        env = self._agent.child_environment()
+        for name in start_params.SHARED_STATE_VARIABLES:
+            env.pop(name, None)
+        env |= start_params.offer_variables(self._pod.offer) | self.variables(env)
         # Spelled out, because the default differs between versions of Ray.
         env["RAY_AUTH_MODE"] = "token" if self._agent.token else "disabled"
         await self._agent.trees.start(
@@ -156,8 +191,12 @@ class Head:
             raise self._failure(hold, problem)
 
     def _failure(self, hold: Hold, problem: str) -> HeadFailure:
-        lines = read_tail(self._log_of(hold), _TAIL_BYTES).splitlines()
-        output = "\n".join([line for line in lines if line.strip()][-_TAIL_LINES:])
+        tail = read_tail(self._log_of(hold), _TAIL_BYTES)
+        # Ray quotes a variable that it cannot parse, and that may come from a Secret.
+        for value in sorted(self._pod.env.values(), key=len, reverse=True):
+            if len(value) >= _SHORTEST_SECRET:
+                tail = tail.replace(value, REDACTED)
+        output = "\n".join([line for line in tail.splitlines() if line.strip()][-_TAIL_LINES:])
         return HeadFailure(f"{problem}. Its last output:\n{output}" if output else f"{problem}.")
 
     def _log_of(self, hold: Hold) -> Path:

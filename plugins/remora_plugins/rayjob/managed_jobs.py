@@ -5,7 +5,18 @@ import contextlib
 import msgspec
 from msgspec.structs import replace
 
-from remora.api import Agent, BadRequest, Cluster, Hold, Job, Jobs, NotFound, Unavailable, now_ms
+from remora.api import (
+    Agent,
+    BadRequest,
+    Cluster,
+    Hold,
+    Job,
+    JobRequest,
+    Jobs,
+    NotFound,
+    Unavailable,
+    now_ms,
+)
 from remora_plugins.rayjob.records import Record
 
 MOVED_JOB = "moved-job"
@@ -27,9 +38,8 @@ class ManagedJobs:
         self._jobs = agent.require(Jobs)
         self._record = record
 
-    async def submit(self, id: str, ray_address: str | None) -> None:
+    async def submit(self, request: JobRequest, ray_address: str | None) -> None:
         work, deadline = self._record.manifest.work, self._record.deadline
-        request = replace(work.request(), submission_id=id)
         if deadline:
             # As the job's own policy, the deadline also holds while no agent runs.
             left = max(deadline - now_ms(), 1) / 1000

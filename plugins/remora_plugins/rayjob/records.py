@@ -68,11 +68,14 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     suspend: bool
     """Starts as the manifest's, and follows the `suspend` and `resume` commands."""
     deleting: bool = False
+    schedule: str | None = None
+    """The RayCronJob that it is a run of."""
 
     phase: Phase = Phase.NEW
     reason: Reason | None = None
     message: str = ""
     start_time: int | None = None
+    """Of the latest try."""
     end_time: int | None = None
     failed: int = 0
     run: Run | None = None
@@ -147,8 +150,23 @@ async def by_name(journal: Journal, after: str, limit: int) -> list[Record]:
 
 
 async def newest(journal: Journal, limit: int) -> list[Record]:
-    sql = "SELECT record FROM rayjobs ORDER BY created DESC LIMIT ?"
+    """Without their pods, whose files may be large."""
+    sql = """
+        SELECT json_remove(CAST(record AS TEXT), '$.manifest.work.pod') FROM rayjobs
+        ORDER BY created DESC LIMIT ?
+    """
     return _decoded(await journal.scan(sql, limit))
+
+
+async def runs_of(journal: Journal, schedule: str) -> list[Record]:
+    """Newest first. Their names begin with the schedule's and "-", after which "." sorts."""
+    sql = """
+        SELECT record FROM rayjobs
+        WHERE name > ?1 || '-' AND name < ?1 || '.'
+            AND json_extract(CAST(record AS TEXT), '$.schedule') = ?1
+        ORDER BY created DESC
+    """
+    return _decoded(await journal.scan(sql, schedule))
 
 
 def _decoded(rows: list[tuple[bytes]]) -> list[Record]:

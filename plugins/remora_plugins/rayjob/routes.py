@@ -18,9 +18,9 @@ from remora.api import (
     read_query,
     time_limit,
 )
-from remora_plugins.rayjob import records
+from remora_plugins.rayjob import cron_jobs, records
 from remora_plugins.rayjob.service import RayJobs
-from remora_plugins.rayjob.spec import Manifest
+from remora_plugins.rayjob.spec import Contents
 from remora_plugins.rayjob.views import Applied, Deleted, Page, RayJob, view_of
 
 table = Routes()
@@ -40,13 +40,15 @@ class RayJobQuery(msgspec.Struct, forbid_unknown_fields=True):
 @table.post(_ROOT, body=dict[str, Any], reply=Applied)
 @time_limit(600)
 async def apply_rayjobs(agent: Agent, request: web.Request) -> Applied:
-    """Create or update the RayJobs of a manifest, in YAML or JSON: all of them, or none."""
+    """Create or update the RayJobs and RayCronJobs of a manifest, in YAML or JSON: all, or none."""
     try:
         body = await request.read()
     except web.HTTPRequestEntityTooLarge:
         raise TooLarge(f"The manifest is larger than {request.client_max_size} bytes.") from None
-    manifests, notice = await asyncio.to_thread(_read, body)
-    return Applied(await agent.require(RayJobs).apply(manifests), notice)
+    found = await asyncio.to_thread(_read, body)
+    await cron_jobs.apply(agent, found.cron_jobs, dry_run=True)
+    outcomes = await agent.require(RayJobs).apply(found.rayjobs)
+    return Applied(outcomes + await cron_jobs.apply(agent, found.cron_jobs), found.notice)
 
 
 @table.get(_ROOT, query=PageQuery, reply=Page)
@@ -108,7 +110,7 @@ async def delete_moved_job(agent: Agent, request: web.Request) -> Deleted:
     return Deleted(True)
 
 
-def _read(body: bytes) -> tuple[list[Manifest], str | None]:
+def _read(body: bytes) -> Contents:
     # Imported here, so that an agent which never sees a manifest does not carry PyYAML.
     from remora_plugins.rayjob.documents import read_documents
     from remora_plugins.rayjob.manifests import read_manifests

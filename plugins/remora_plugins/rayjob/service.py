@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -14,10 +14,10 @@ from remora.api import (
     Job,
     Jobs,
     NotFound,
+    Statement,
     TooLarge,
     now_ms,
 )
-from remora.api.provisional import thread_count
 from remora_plugins.rayjob import records
 from remora_plugins.rayjob.controller import Controller
 from remora_plugins.rayjob.head import Head
@@ -32,7 +32,7 @@ _IN_SNAPSHOT = 1000
 class RayJobs:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._writing = asyncio.Lock()
+        self._writing = asyncio.Condition()
         self._applying = asyncio.Lock()
         self._driving: dict[str, tuple[Controller, asyncio.Task[None]]] = {}
 
@@ -45,14 +45,17 @@ class RayJobs:
             return record
         raise NotFound(f"The agent {self._agent.node_name!r} has no RayJob {name[:80]!r}.")
 
-    def variables_for(self, job: Job, env: Mapping[str, str]) -> dict[str, str]:
-        """Return what tells a job of the resources that its private cluster has reserved."""
+    def find(self, name: str, uid: str) -> Record | None:
+        """Return that very RayJob, and not a later one of the same name."""
+        record = records.read(self._agent.journal, name)
+        return record if record and record.uid == uid else None
+
+    def head_of(self, job: Job) -> Head | None:
         name = (job.managed_by or "").removeprefix(records.manager_of(""))
         record = records.read(self._agent.journal, name)
-        if not (record and record.manager == job.managed_by and record.cluster):
-            return {}
-        devices = Head(self._agent, record.cluster).placement().devices(env)
-        return devices | thread_count(env, record.manifest.work.amounts)
+        if record and record.manager == job.managed_by and record.cluster:
+            return Head(self._agent, record.cluster, record.manifest.work)
+        return None
 
     async def apply(self, manifests: Sequence[Manifest]) -> list[Outcome]:
         """Store all of the RayJobs, or none."""
@@ -61,7 +64,7 @@ class RayJobs:
             holds = [hold for m in manifests for hold in await self._check(m, uids[m.name])]
             async with self._writing:
                 before = [self._existing(manifest) for manifest in manifests]
-                pairs = list(zip(manifests, before, strict=True))
+                pairs = [(_as_read_for(o, m), o) for m, o in zip(manifests, before, strict=True)]
                 after = [_applied(manifest, old, uids[manifest.name]) for manifest, old in pairs]
                 await self._agent.holds.take(holds, *map(records.saving, after))
         for manifest in manifests:
@@ -72,6 +75,28 @@ class RayJobs:
             else Outcome(m.name, "created")
             for m, old in pairs
         ]
+
+    async def add_run(self, run: Record, retired: Sequence[Record], *along_with: Statement) -> None:
+        """Store a schedule's new run, and start to delete the `retired` ones, in one step."""
+        async with self._applying:
+            if records.read(self._agent.journal, run.name):
+                raise Conflict(f"A RayJob named {run.name!r} exists already.")
+            holds = await self._check(run.manifest, run.uid)
+            async with self._writing:
+                present = filter(None, (self.find(old.name, old.uid) for old in retired))
+                changed = [run, *(replace(old, deleting=True) for old in present)]
+                await self._agent.holds.take(holds, *map(records.saving, changed), *along_with)
+        for record in changed:
+            self._wake(record.name)
+
+    async def wait(self, name: str, uid: str) -> Record | None:
+        """Return the record once it has ended. If it goes first, as last seen."""
+        async with self._writing:
+            seen = None
+            while (record := self.find(name, uid)) and not record.phase.final:
+                seen = record
+                await self._writing.wait()
+            return record or seen
 
     async def set_suspended(self, name: str, suspend: bool) -> Record:
         async with self._writing:
@@ -88,18 +113,23 @@ class RayJobs:
 
     async def delete(self, name: str) -> bool:
         """Return whether it is gone. If not, it will be."""
+        uid = self.get(name).uid
+        await asyncio.wait([await self.start_deleting(name, uid)], timeout=_DELETE_WAIT_SECONDS)
+        return self.find(name, uid) is None
+
+    async def start_deleting(self, name: str, uid: str) -> asyncio.Task[None]:
         async with self._writing:
-            record = self.get(name)
-            await self._agent.journal.write(records.saving(replace(record, deleting=True)))
-        await asyncio.wait([self._wake(name)], timeout=_DELETE_WAIT_SECONDS)
-        latest = records.read(self._agent.journal, name)
-        return latest is None or latest.uid != record.uid
+            if record := self.find(name, uid):
+                await self._agent.journal.write(records.saving(replace(record, deleting=True)))
+        return self._wake(name)
 
     def _existing(self, manifest: Manifest) -> Record | None:
         record = records.read(self._agent.journal, manifest.name)
-        if record and record.deleting:
+        if record is None:
+            return None
+        if record.deleting:
             raise Conflict(f"The RayJob {manifest.name!r} is being deleted; apply it afterwards.")
-        if record and (changed := record.manifest.work.differences(manifest.work)):
+        if changed := record.manifest.work.differences(_as_read_for(record, manifest).work):
             raise Conflict(
                 f"The RayJob {manifest.name!r} exists with another {' and '.join(changed)}; "
                 "delete it first, or choose another name."
@@ -130,6 +160,13 @@ class RayJobs:
             self._driving[name] = controller, self._agent.spawn(drive())
         self._driving[name][0].changed.set()
         return self._driving[name][1]
+
+
+def _as_read_for(record: Record | None, manifest: Manifest) -> Manifest:
+    """An earlier release kept nothing of the pod, so there is nothing to compare it with."""
+    if record and record.manifest.work.pod is None:
+        return replace(manifest, work=replace(manifest.work, pod=None))
+    return manifest
 
 
 def _applied(manifest: Manifest, old: Record | None, uid: str) -> Record:

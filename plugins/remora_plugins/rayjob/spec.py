@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
-from remora.api import JobRequest
+from remora.api import JobRequest, ScheduleSpec, redact_runtime_env
+
+REDACTED = "<redacted>"
 
 Seconds = Annotated[int, msgspec.Meta(ge=0, le=10 * 365 * 86400)]
 Deadline = Annotated[int, msgspec.Meta(ge=1, le=10 * 365 * 86400)]
@@ -31,6 +33,32 @@ class DeletionRule(Strict, frozen=True):
     condition: Condition
 
 
+class File(Camel, frozen=True):
+    content: bytes
+    executable: bool = False
+    verbatim: bool = False
+    """A Secret's or a binary value, in which mount paths are left as they are."""
+
+
+class Offer(Camel, frozen=True):
+    """What the head and the worker groups would have had, in all."""
+
+    amounts: dict[str, float] = {}
+    all_cpus: bool = False
+    """A group gives no figure, so its pods would have had all the CPUs of their machines."""
+    labels: dict[str, str] = {}
+
+
+class Pod(Camel, frozen=True):
+    """What a private head has, beside its `rayStartParams`."""
+
+    offer: Offer = Offer()
+    env: dict[str, str] = {}
+    mount_paths: tuple[str, ...] = ()
+    files: dict[str, File] = {}
+    """By their paths in the pod."""
+
+
 class Work(Camel, frozen=True):
     """What runs, and where. It cannot be changed."""
 
@@ -45,6 +73,8 @@ class Work(Camel, frozen=True):
     cluster_selector: dict[str, str] = {}
     ray_start_params: dict[str, str] | None = None
     """None if the job runs on the agent's own cluster."""
+    pod: Pod | None = None
+    """None then too, and in the records of releases that did not read pods."""
 
     @property
     def private(self) -> bool:
@@ -62,13 +92,24 @@ class Work(Camel, frozen=True):
 
     def differences(self, other: Self) -> list[str]:
         fields = [
-            field.encode_name
+            "rayClusterSpec, ConfigMap or Secret" if field.name == "pod" else field.encode_name
             for field in msgspec.structs.fields(self)
             if field.name != "runtime_env"
             and getattr(self, field.name) != getattr(other, field.name)
         ]
         ours, theirs = self.runtime_env, other.runtime_env
         return fields + [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+
+    def shown(self, *, reveal: bool = False) -> dict[str, Any]:
+        """Return it for a reply: files by path only, and without secrets unless `reveal`."""
+        fields: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, pod=None))
+        if self.runtime_env and not reveal:
+            fields["runtimeEnv"] = redact_runtime_env(self.runtime_env)
+        if pod := self.pod:
+            env = pod.env if reveal else dict.fromkeys(pod.env, REDACTED)
+            offer = msgspec.to_builtins(pod.offer)
+            fields["pod"] = {"offer": offer, "env": env, "files": list(pod.files)}
+        return fields
 
     def request(self) -> JobRequest:
         request = JobRequest(
@@ -110,3 +151,20 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         if not self.lifecycle.shutdown_after_job_finishes:
             return "suspend removes the cluster, so it needs shutdownAfterJobFinishes: true"
         return None
+
+
+class CronJob(msgspec.Struct, frozen=True, kw_only=True):
+    schedule: ScheduleSpec
+    template: Manifest
+    """Each run is this, under a name of its own."""
+
+
+class Contents(msgspec.Struct, frozen=True, kw_only=True):
+    """What a file of manifests asks for."""
+
+    rayjobs: list[Manifest]
+    cron_jobs: list[CronJob]
+    unused: list[dict[str, Any]]
+    """The documents that none of them needs."""
+    notice: str | None
+    """Lists all that is ignored."""

@@ -1,11 +1,21 @@
 """From a manifest's `rayStartParams` to the arguments of `ray start`. No shell sees them."""
 
 import contextlib
+import json
+import os
 import re
 import shlex
 from collections.abc import Mapping
 
 from remora.api import BadRequest
+from remora_plugins.rayjob.spec import Offer
+
+AMOUNT_FLAGS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}
+# With these, a head would take over the saved state of another cluster, such as the agent's own.
+SHARED_STATE_VARIABLES = (
+    *("RAY_REDIS_ADDRESS", "RAY_external_storage_namespace"),
+    *("RAY_gcs_storage", "RAY_gcs_storage_path"),
+)
 
 # Each pod has its own ports, files and cgroup. Heads that share a machine get theirs from us.
 _SET_BY_US = re.compile(
@@ -19,7 +29,7 @@ _DEFAULTS = {"node-ip-address": "127.0.0.1"}
 
 
 def usable_params(
-    given: Mapping[str, str | bool | int | float | None], *, has_workers: bool
+    given: Mapping[str, str | bool | int | float],
 ) -> tuple[dict[str, str], list[str]]:
     """Return the parameters that hold outside a pod, and the names of the others."""
     usable, ignored = {}, []
@@ -29,16 +39,33 @@ def usable_params(
             raise BadRequest(f"{name[:80]!r} in rayStartParams is not a flag, such as num-cpus")
         if "\0" in value:
             raise BadRequest(f"{name!r} in rayStartParams contains a NUL character")
-        if written is None or (name in _ALWAYS_ON and value.lower() == "true"):
+        if name in _ALWAYS_ON and value.lower() == "true":
             continue
-        # This keeps tasks for the workers. Here there are none, and tasks would wait for ever.
-        leaves_work_to_workers = has_workers and name in ("num-cpus", "num-gpus") and value == "0"
-        ours = name in _ALWAYS_ON or _SET_BY_US.fullmatch(name)
-        if ours or leaves_work_to_workers or _POD_VARIABLE.search(value):
+        if name in _ALWAYS_ON or _SET_BY_US.fullmatch(name) or _POD_VARIABLE.search(value):
             ignored.append(name)
         else:
             usable[name] = value
     return usable, ignored
+
+
+def with_offer(params: Mapping[str, str], offer: Offer) -> dict[str, str]:
+    """Return the parameters with the whole cluster's figures. Labels go in `offer_variables`."""
+    custom = dict(offer.amounts)
+    if offer.all_cpus and "CPU" in custom:
+        custom["CPU"] = max(custom["CPU"], _machine_cpus())
+    flags = {flag: f"{custom.pop(n):.0f}" for n, flag in AMOUNT_FLAGS.items() if n in custom}
+    if custom:
+        flags["resources"] = json.dumps(custom)
+    return {k: v for k, v in params.items() if not (k == "labels" and offer.labels)} | flags
+
+
+def offer_variables(offer: Offer) -> dict[str, str]:
+    # Versions of Ray differ in the form of `--labels`, and agree on this variable's.
+    variables = {"RAY_OVERRIDE_LABELS": json.dumps(offer.labels)} if offer.labels else {}
+    if offer.amounts.get("CPU", 0) > _machine_cpus():
+        # Ray would start an idle worker for each CPU of the cluster that this machine stands for.
+        variables |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+    return variables
 
 
 def arguments(params: Mapping[str, str]) -> list[str]:
@@ -49,6 +76,10 @@ def arguments(params: Mapping[str, str]) -> list[str]:
         elif value.lower() != "false":
             words.append(f"--{name}")
     return words
+
+
+def _machine_cpus() -> int:
+    return len(os.sched_getaffinity(0))
 
 
 def _unquoted(value: str) -> str:

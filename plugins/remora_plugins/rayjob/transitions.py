@@ -15,13 +15,14 @@ def begun(record: Record, cluster: PrivateCluster | None) -> Record:
     elif record.job_ids:
         # Ids are unique, and the earlier jobs keep their records and logs.
         job_id = f"{job_id}-{len(record.job_ids) + 1}"
+    now = now_ms()
     return replace(
         record,
         phase=Phase.INITIALIZING,
         reason=None,
         message="The job has not been submitted yet.",
-        start_time=record.start_time or now_ms(),
-        run=Run(job_id=job_id, start_time=now_ms(), cluster=cluster),
+        start_time=now,
+        run=Run(job_id=job_id, start_time=now, cluster=cluster),
     )
 
 
@@ -70,7 +71,7 @@ def suspending(record: Record) -> Record:
 
 
 def suspended(record: Record) -> Record:
-    """A resume starts anew, with the whole deadline and every retry."""
+    """A resume starts anew, with every retry."""
     return replace(
         record,
         phase=Phase.SUSPENDED,

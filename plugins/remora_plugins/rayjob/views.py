@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from remora.api import Agent, Jobs, JobStatus, redact_runtime_env
+from remora.api import Agent, Jobs, JobStatus
 from remora_plugins.rayjob.records import Phase, Reason, Record
 from remora_plugins.rayjob.spec import Camel
 
@@ -40,7 +40,7 @@ class Metadata(Camel, frozen=True):
 class RayJob(Camel, frozen=True):
     metadata: Metadata
     spec: dict[str, Any]
-    """What Remora made of the manifest. The values of `env_vars` are hidden, unless asked for."""
+    """What Remora made of the manifest. The values of variables are hidden, unless asked for."""
     status: Status
 
 
@@ -57,6 +57,7 @@ class Page(msgspec.Struct, frozen=True):
 class Outcome(msgspec.Struct, frozen=True):
     name: str
     result: Literal["created", "configured", "unchanged"]
+    kind: Literal["RayJob", "RayCronJob"] = "RayJob"
 
 
 class Applied(msgspec.Struct, frozen=True):
@@ -71,9 +72,7 @@ class Deleted(msgspec.Struct, frozen=True):
 
 
 def view_of(agent: Agent, record: Record, *, reveal: bool = False) -> RayJob:
-    manifest, work = record.manifest, record.manifest.work
-    if not reveal:
-        work = replace(work, runtime_env=redact_runtime_env(work.runtime_env) or {})
+    manifest = record.manifest
     lifecycle = replace(manifest.lifecycle, suspend=record.suspend)
     return RayJob(
         metadata=Metadata(
@@ -83,7 +82,7 @@ def view_of(agent: Agent, record: Record, *, reveal: bool = False) -> RayJob:
             labels=manifest.labels,
             deleting=record.deleting,
         ),
-        spec=msgspec.to_builtins(work) | msgspec.to_builtins(lifecycle),
+        spec=manifest.work.shown(reveal=reveal) | msgspec.to_builtins(lifecycle),
         status=status_of(agent, record),
     )
 
