@@ -225,7 +225,7 @@ REFUSALS = [
     (code_at("../x"), "the path '../x' must lead down"),
     (code_at("/etc/x"), "the path '/etc/x' must lead down"),
     (code_at("."), "the path '.' must lead down"),
-    (code_at("x" * 256), "too long"),
+    (code_at("x" * 256), "over 255 bytes"),
     (code_at("x\0"), "NUL"),
     (code_at("x", subPath="../x"), "the subPath '../x' must lead down"),
     (code_at("x", subPath="y"), "nothing at the subPath 'y'"),

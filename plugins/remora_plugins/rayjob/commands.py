@@ -49,12 +49,13 @@ def apply(
     from remora_plugins.rayjob.objects import name_of, objects
 
     documents = [found for f in files for found in read_documents(f.read(), f"The file {f.name}")]
-    unused = read_manifests(documents).unused  # This also shows a mistake before a long upload.
+    # This also shows a mistake before a long upload.
+    unused = set(map(id, read_manifests(documents).unused))
     paths = [Path(file.name) for file in files]
     items = [
         # Only its name is needed, for the notice, and it may be a Secret.
         {"kind": found["kind"], "metadata": {"name": name_of(found)}}
-        if found in unused
+        if id(found) in unused
         else _prepare_document(client, found, working_dir, paths)
         for found in objects(documents)
     ]

@@ -15,7 +15,6 @@ _BYTES_PER_ENTRY = 256
 
 
 class _Object(Camel, frozen=True):
-    metadata: Metadata
     data: dict[str, str | None] | None = None
     string_data: dict[str, str | None] | None = None
     binary_data: dict[str, str | None] | None = None
@@ -39,11 +38,10 @@ class ConfigData:
         """Return each key's value. Of two objects with one name the later wins, as in kubectl."""
         title = title_of({"kind": kind, "metadata": {"name": name}})
         for document in reversed(self._by_title.get(title, [])):
-            found = convert(document, _Object, f"The {title}")
-            namespaces = {found.metadata.namespace, self.namespace} - {None}
-            if found.metadata.name == name and len(namespaces) <= 1:
+            metadata = convert(document.get("metadata"), Metadata, f"The {title}: its metadata")
+            if metadata.name == name and len({metadata.namespace, self.namespace} - {None}) <= 1:
                 if id(document) not in self._decoded:
-                    self._decoded[id(document)] = _values(kind, found, f"The {title}")
+                    self._decoded[id(document)] = _values(document, f"The {title}")
                 return self._decoded[id(document)]
         return None
 
@@ -60,8 +58,8 @@ class ConfigData:
             )
 
 
-def _values(kind: Kind, found: _Object, subject: str) -> dict[str, File]:
-    secret = kind == "Secret"
+def _values(document: Mapping[str, Any], subject: str) -> dict[str, File]:
+    found, secret = convert(document, _Object, subject), document["kind"] == "Secret"
     encoded, plain = (found.data, found.string_data) if secret else (found.binary_data, found.data)
     values = {}
     for key, text in (encoded or {}).items():

@@ -19,6 +19,7 @@ from remora.api import (
     Schedules,
     Statement,
     TooLarge,
+    Unavailable,
     convert,
     now_ms,
 )
@@ -40,7 +41,9 @@ async def apply(
 ) -> list[Outcome]:
     outcomes = []
     for cron_job in cron_jobs:
-        spec, template = cron_job.schedule, msgspec.to_builtins(cron_job.template)
+        # Through JSON, so that it equals the stored one, which has lists where this has tuples.
+        template = msgspec.json.decode(msgspec.json.encode(cron_job.template))
+        spec = cron_job.schedule
         try:
             result = await agent.require(Schedules).apply(spec, KIND, template, dry_run=dry_run)
         except (BadRequest, TooLarge) as error:
@@ -67,6 +70,9 @@ class ScheduledRayJobs:
     async def start(
         self, template: Any, name: str, along_with: Callable[[str], Sequence[Statement]]
     ) -> None:
+        if self._agent.require(Jobs).drain_state().draining:
+            # Or the runs would wait, and all start at once.
+            raise Unavailable("This node is drained and starts no cluster or job.")
         manifest = _manifest(template)
         earlier = await records.runs_of(self._agent.journal, manifest.name)
         if sum(not run.phase.final for run in earlier) >= _MAX_UNFINISHED:
@@ -102,6 +108,7 @@ def _manifest(template: Any) -> Manifest:
 
 
 def _new_run(template: Manifest, name: str) -> Record:
+    """Unless the template says when, the run's cluster goes as soon as the run has ended."""
     rules = template.lifecycle.deletion_rules or (DeletionRule("DeleteCluster", Condition()),)
     manifest = replace(
         template,

@@ -43,7 +43,7 @@ _OWN_FLAGS = (
     *("--port=0", "--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
 )
 _LOG_LIMIT = 2**20
-_TAIL_BYTES = 1000
+_TAIL_CHARACTERS = 1000
 _TAIL_LINES = 8
 _SHORTEST_SECRET = 6
 
@@ -191,12 +191,13 @@ class Head:
             raise self._failure(hold, problem)
 
     def _failure(self, hold: Hold, problem: str) -> HeadFailure:
-        tail = read_tail(self._log_of(hold), _TAIL_BYTES)
+        log = read_tail(self._log_of(hold), _LOG_LIMIT)
         # Ray quotes a variable that it cannot parse, and that may come from a Secret.
         for value in sorted(self._pod.env.values(), key=len, reverse=True):
             if len(value) >= _SHORTEST_SECRET:
-                tail = tail.replace(value, REDACTED)
-        output = "\n".join([line for line in tail.splitlines() if line.strip()][-_TAIL_LINES:])
+                log = log.replace(value, REDACTED)
+        lines = log[-_TAIL_CHARACTERS:].splitlines()
+        output = "\n".join([line for line in lines if line.strip()][-_TAIL_LINES:])
         return HeadFailure(f"{problem}. Its last output:\n{output}" if output else f"{problem}.")
 
     def _log_of(self, hold: Hold) -> Path:

@@ -10,8 +10,7 @@ from remora_plugins.rayjob.pod_spec import KeyToPath, PodSpec, Volume, VolumeSou
 from remora_plugins.rayjob.spec import File
 
 _ROOT = PurePosixPath("/")
-_MAX_PATH_BYTES = 1024
-_MAX_NAME_BYTES = 255
+_MAX_PATH_BYTES = 255
 
 Files = dict[PurePosixPath, File]
 
@@ -92,7 +91,8 @@ def _relative(text: str, field: str, *, may_be_empty: bool = False) -> PurePosix
         raise BadRequest(
             f"the {field} {text[:80]!r} must lead down from its directory, without '..'"
         )
-    longest_name = max((len(name.encode()) for name in path.parts), default=0)
-    if "\0" in text or len(text.encode()) > _MAX_PATH_BYTES or longest_name > _MAX_NAME_BYTES:
-        raise BadRequest(f"the {field} {text[:80]!r} is too long, or has a NUL character")
+    if "\0" in text or len(text.encode()) > _MAX_PATH_BYTES:
+        raise BadRequest(
+            f"the {field} {text[:80]!r} has a NUL character or is over {_MAX_PATH_BYTES} bytes"
+        )
     return path
