@@ -94,7 +94,6 @@ async def test_a_pods_files_variables_and_resources_reach_each_try_across_a_cras
     assert report["driver"] == report["task"] == seen
     assert [report["total"][name] for name in ("CPU", "ssd", "memory")] == [200, 50, 26 * 2**30]
     assert report["labels"].items() >= {"ray.io/region": "north", "disk": "fast"}.items()
-    assert len(rayjobs.processes(status)["raylet"].children()) < 20
     assert not any(map(os.path.exists, ("/home/nobody-here", "/etc/nobody-here.key", rocksdb)))
 
     # Each try has the whole deadline, less the time that its own cluster took to start.

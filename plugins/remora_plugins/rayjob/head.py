@@ -171,7 +171,7 @@ class Head:
         env = self._agent.child_environment()
         for name in start_params.SHARED_STATE_VARIABLES:
             env.pop(name, None)
-        env |= start_params.offer_variables(self._pod.offer) | self.variables(env)
+        env |= start_params.label_variables(self._pod.offer) | self.variables(env)
         # Spelled out, because the default differs between versions of Ray.
         env["RAY_AUTH_MODE"] = "token" if self._agent.token else "disabled"
         await self._agent.trees.start(

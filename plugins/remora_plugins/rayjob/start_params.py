@@ -49,23 +49,19 @@ def usable_params(
 
 
 def with_offer(params: Mapping[str, str], offer: Offer) -> dict[str, str]:
-    """Return the parameters with the whole cluster's figures. Labels go in `offer_variables`."""
-    custom = dict(offer.amounts)
-    if offer.all_cpus and "CPU" in custom:
-        custom["CPU"] = max(custom["CPU"], _machine_cpus())
-    flags = {flag: f"{custom.pop(n):.0f}" for n, flag in AMOUNT_FLAGS.items() if n in custom}
-    if custom:
-        flags["resources"] = json.dumps(custom)
+    """Return the parameters with the whole cluster's figures. Labels go in `label_variables`."""
+    amounts = dict(offer.amounts)
+    if offer.all_cpus and "CPU" in amounts:
+        amounts["CPU"] = max(amounts["CPU"], len(os.sched_getaffinity(0)))
+    flags = {flag: f"{amounts.pop(n):.0f}" for n, flag in AMOUNT_FLAGS.items() if n in amounts}
+    if amounts:
+        flags["resources"] = json.dumps(amounts)
     return {k: v for k, v in params.items() if not (k == "labels" and offer.labels)} | flags
 
 
-def offer_variables(offer: Offer) -> dict[str, str]:
+def label_variables(offer: Offer) -> dict[str, str]:
     # Versions of Ray differ in the form of `--labels`, and agree on this variable's.
-    variables = {"RAY_OVERRIDE_LABELS": json.dumps(offer.labels)} if offer.labels else {}
-    if offer.amounts.get("CPU", 0) > _machine_cpus():
-        # Ray would start an idle worker for each CPU of the cluster that this machine stands for.
-        variables |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
-    return variables
+    return {"RAY_OVERRIDE_LABELS": json.dumps(offer.labels)} if offer.labels else {}
 
 
 def arguments(params: Mapping[str, str]) -> list[str]:
@@ -76,10 +72,6 @@ def arguments(params: Mapping[str, str]) -> list[str]:
         elif value.lower() != "false":
             words.append(f"--{name}")
     return words
-
-
-def _machine_cpus() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 def _unquoted(value: str) -> str:
