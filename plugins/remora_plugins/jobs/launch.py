@@ -16,7 +16,7 @@ from remora_plugins.jobs.stopping import stop_terms
 
 
 def deadline_of(job: Job) -> float | None:
-    """The deadline counts from submission, across the queue and every attempt, as in KubeRay."""
+    """The deadline counts from submission, across the queue and every attempt."""
     seconds = job.policy.active_deadline_seconds
     return None if seconds is None else job.start_time / 1000 + seconds
 
