@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.dependencies import output_of
+from support.fleet import BRISK
 from support.formats import KEEP_EVERYTHING, restore_store
 from support.redis import Redis
 from support.schedules import ROOT, Clock, history
@@ -28,7 +29,7 @@ def redis():
 async def test_waiting_jobs_and_schedules_go_on(redis, start_agent, tmp_path):
     clock, state = Clock(tmp_path, "01-01T03:00"), tmp_path / "state"
     flags = ("--state-dir", str(shutil.copytree(FORMAT_5 / "state", state)))
-    options = {"node": "node", "config": KEEP_EVERYTHING, "plugins": clock.plugins}
+    options = {"node": "node", "config": KEEP_EVERYTHING, "plugins": clock.plugins, "env": BRISK}
     agent = await redis.start_agent(start_agent, *flags, **options)
     await agent.request("DELETE", "/remora/v1/drain")
 

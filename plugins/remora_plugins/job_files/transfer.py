@@ -107,6 +107,9 @@ async def _fetch(agent: Agent, url: URL, file: JobFile, target: Path) -> None:
         with target.open("wb") as output:
             async for chunk in reply.content.iter_chunked(_WRITE_BYTES):
                 await asyncio.to_thread(output.write, chunk)
+            output.flush()
+            # A retry after a power cut finds the copy, and would trust it.
+            await asyncio.to_thread(os.fsync, output.fileno())
     os.utime(target, ns=((file.modified_time or 0) * 1_000_000,) * 2)
 
 
