@@ -29,6 +29,7 @@ spec:
                   valueFrom:
                     secretKeyRef: {name: login, key: password}
                 - {name: PATH, value: /usr/local/cuda/bin}
+                - {name: PYTHONPATH, value: /app}
               resources:
                 limits: {memory: 1Gi}
               volumeMounts:
@@ -49,7 +50,7 @@ spec:
             containers:
               - name: worker
                 resources:
-                  limits: {cpu: "8", memory: 1Gi}
+                  limits: {cpu: "8", memory: 1Gi, nvidia.com/gpu: 1}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -86,6 +87,7 @@ data:
     import json
     import ray
     import helper
+    import of_the_machine
 
     ray.init()
     task = ray.remote(resources={"ssd": 1})(lambda: helper.look())

@@ -40,7 +40,8 @@ async def test_each_time_starts_one_rayjob_with_its_code_across_a_crash(rayjobs,
     code.mkdir()
     (code / "main.sh").write_text(f"echo $REMORA_JOB_ID >>{tmp_path / 'runs'}")
     template = {"entrypoint": "sh main.sh", "jobId": "j", "shutdownAfterJobFinishes": True}
-    file.write_text(cron_job("tick", template | SELECTED, "* * * * * *", timeZone="Asia/Tokyo"))
+    nested = {"metadata": {"labels": {"team": "ml"}}, "spec": template | SELECTED}
+    file.write_text(cron_job("tick", nested, "* * * * * *", timeZone="Asia/Tokyo"))
     apply = ("apply", "-f", str(file), "--working-dir", str(code))
 
     applied = await agent.cli("rayjob", *apply)
@@ -58,7 +59,7 @@ async def test_each_time_starts_one_rayjob_with_its_code_across_a_crash(rayjobs,
     ran = [id.rpartition("-")[0] for id in (tmp_path / "runs").read_text().split()]
     assert sorted(ran) == sorted(run["id"] for run in runs) == sorted(await names(agent))
     labels = (await agent.get(f"{RAYJOBS}/{ran[0]}"))["metadata"]["labels"]
-    assert labels == {"ray.io/cronjob-name": "tick"}
+    assert labels == {"ray.io/cronjob-name": "tick", "team": "ml"}
     assert (await agent.get(f"{SCHEDULES}/tick"))["timezone"] == "Asia/Tokyo"
 
 

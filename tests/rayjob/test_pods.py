@@ -239,7 +239,7 @@ REFUSALS = [
     (group(env=[key_of("A", "gone")]), "'keys' has no key 'gone'"),
     (group(env=[{"name": "A=B"}]), "cannot have the name"),
     (group(env=[{"name": "A", "value": "hush" * 2**15}]), "over 128 KiB"),
-    (group(env=[{"name": "A", "value": 1}]), r"env\[0\].value"),
+    (group(env=[{"name": "A", "value": ["hush"]}]), r"env\[0\].value"),
     (group(env=DOUBLING), "more than 8 MiB"),
     (limited(memory="2GB"), "'memory' is '2GB'"),
     ({"resources": {"CPU": -1}}, "must be a quantity"),
@@ -257,3 +257,22 @@ def test_a_mistake_is_refused_with_its_cause_and_without_secrets(head, cause):
         read(head, CODE, KEYS, plain, escaping)
 
     assert "hush" not in str(refusal.value)
+
+
+def test_a_request_is_no_limit_and_a_head_does_not_hide_its_workers_gpus():
+    env = [{"name": "CUDA_VISIBLE_DEVICES", "value": ""}, {"name": "N", "value": 4}]
+    head = group(env=env, resources={"requests": {"cpu": "200m"}})
+    workers = [{"replicas": 4, **limited(**{"nvidia.com/gpu": 1})}]
+
+    pod, notice = read(head, workerGroupSpecs=workers)
+
+    assert (pod.env, "env.CUDA_VISIBLE_DEVICES" in notice) == ({"N": "4"}, True)
+    assert with_offer({}, pod.offer)["num-cpus"] == str(len(os.sched_getaffinity(0)))
+    assert [with_offer({}, pod.offer, n)["num-gpus"] for n in (None, 8, 1)] == ["4", "4", "1"]
+    assert with_offer({"num-gpus": "2"}, pod.offer, 1)["num-gpus"] == "2"
+
+
+def test_a_cron_job_that_an_earlier_client_only_names_is_ignored():
+    _, notice = read(None, {"kind": "RayCronJob", "metadata": {"name": "nightly"}})
+
+    assert "the RayCronJob 'nightly'" in notice

@@ -78,6 +78,8 @@ async def test_a_pods_files_variables_and_resources_reach_each_try_across_a_cras
 ):
     gate, rocksdb = tmp_path / "gate", tmp_path / "rocksdb"
     inherited = {"RAY_gcs_storage": "rocksdb", "RAY_gcs_storage_path": str(rocksdb)}
+    (tmp_path / "of_the_machine.py").touch()
+    inherited |= {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0,1"}
     rayjobs = await with_ray(env=inherited | {"SECOND_TRY": str(gate)})
     agent = rayjobs.agent
     await rayjobs.cli("apply", "-f", MOUNTED)
@@ -93,6 +95,7 @@ async def test_a_pods_files_variables_and_resources_reach_each_try_across_a_cras
     seen = {"password": [password[::-1]] * 2, "notes": "from the ConfigMap", "stage": "north-job"}
     assert report["driver"] == report["task"] == seen
     assert [report["total"][name] for name in ("CPU", "ssd", "memory")] == [200, 50, 26 * 2**30]
+    assert report["total"]["GPU"] == 2
     assert report["labels"].items() >= {"ray.io/region": "north", "disk": "fast"}.items()
     assert not any(map(os.path.exists, ("/home/nobody-here", "/etc/nobody-here.key", rocksdb)))
 

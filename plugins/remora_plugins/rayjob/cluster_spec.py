@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from remora.api import BadRequest, convert
+from remora.api.provisional import GPU_VARIABLE
 from remora_plugins.rayjob.config_data import ConfigData
 from remora_plugins.rayjob.groups import OFFER_FLAGS, Group, WorkerGroup, offer_of
 from remora_plugins.rayjob.objects import without_nulls
@@ -40,6 +41,8 @@ def read_cluster(
         # A zero keeps tasks for the workers. Here there are none, and tasks would wait for ever.
         zeros = {("num-cpus", "0"), ("num-gpus", "0")}
         params = dict(item for item in params.items() if item not in zeros)
+    if workers and "GPU" in offer.amounts and env.pop(GPU_VARIABLE, None) is not None:
+        variables.append(f"env.{GPU_VARIABLE}")  # It would hide the workers' GPUs too.
     ignored = [
         *_unread(given, _Cluster, "rayClusterSpec"),
         *(["rayClusterSpec.enableInTreeAutoscaling"] if cluster.enable_in_tree_autoscaling else []),

@@ -1,5 +1,6 @@
 """`remora rayjob`."""
 
+import copy
 import os
 import re
 import sys
@@ -183,13 +184,14 @@ def _prepare_document(
 
     if document["kind"] not in ("RayJob", "RayCronJob"):
         return document
-    is_cron = document["kind"] == "RayCronJob"
-    spec = document["spec"]["jobTemplate"] if is_cron else document["spec"]
+    spec = (document := copy.deepcopy(document))["spec"]
+    if document["kind"] == "RayCronJob":
+        spec = spec["jobTemplate"].get("spec", spec["jobTemplate"])
     runtime_env = runtime_env_of(spec, f"The {title_of(document)}")
     runtime_env |= {"working_dir": working_dir} if working_dir else {}
     uploaded = msgspec.json.encode(_upload_code(client, runtime_env, manifests)).decode()
-    spec = spec | {"runtimeEnv": None, "runtimeEnvYAML": uploaded}
-    return document | {"spec": document["spec"] | {"jobTemplate": spec} if is_cron else spec}
+    spec |= {"runtimeEnv": None, "runtimeEnvYAML": uploaded}
+    return document
 
 
 def _upload_code(

@@ -59,9 +59,14 @@ def offer_of(
     ignored = []
     for group, pods in groups:
         params, _ = usable_params(group.ray_start_params)
-        for name, amount in _amounts(group, params).items():
+        for name, amount in (amounts := _amounts(group, params)).items():
             totals[name] = totals.get(name, 0) + amount * pods
             figures[name] += 1
+        if "CPU" not in amounts:
+            # A request is no limit, so it adds to the sum, and the machine's CPUs still count.
+            requested = group.template.spec.ray_container.resources.requests.get("cpu", 0)
+            if cpus := math.ceil(quantity(requested, "cpu")):
+                totals["CPU"] = totals.get("CPU", 0) + cpus * pods
         for key, value in (group.labels or _labels(params.get("labels", ""))).items():
             if labels.setdefault(key, value) != value:
                 ignored.append(f"labels.{key}={value}")
@@ -83,9 +88,8 @@ def _amounts(group: Group, params: Mapping[str, str]) -> dict[str, float]:
 
 
 def _limits(container: Requirements) -> dict[str, float]:
-    requested = {key: value for key, value in container.requests.items() if key == "cpu"}
     amounts = {}
-    for key, value in (*requested.items(), *container.limits.items()):
+    for key, value in container.limits.items():
         name = _ACCELERATORS.get(key) or _ray_name(key)
         if (name in AMOUNT_FLAGS or key in _ACCELERATORS) and (amount := quantity(value, key)):
             amounts[name] = amount

@@ -27,6 +27,7 @@ from remora.api.provisional import (
     RayMetrics,
     head_address,
     listed_gpus,
+    nvidia_smi,
     read_tail,
     thread_count,
 )
@@ -42,6 +43,7 @@ _OWN_FLAGS = (
     # Zero is any free port.
     *("--port=0", "--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
 )
+_SEARCH_PATHS = {"PATH", "PYTHONPATH", "LD_LIBRARY_PATH"}
 _LOG_LIMIT = 2**20
 _TAIL_CHARACTERS = 1000
 _TAIL_LINES = 8
@@ -77,7 +79,9 @@ class Head:
         if self._agent.trees.find(self._hold.owner) is None:
             self._make_directory()
             await self._write_files()
-            params = start_params.with_offer(self._work.ray_start_params or {}, self._pod.offer)
+            given, offer = self._work.ray_start_params or {}, self._pod.offer
+            gpus = await self._count_gpus() if "GPU" in offer.amounts else None
+            params = start_params.with_offer(given, offer, gpus)
             own = (*_OWN_FLAGS, f"--temp-dir={self._directory}", *await self._metrics_flags())
             await self._start(self._hold, "start", *start_params.arguments(params), *own)
         self._check_tree(self._hold, "The Ray cluster did not start")
@@ -116,10 +120,17 @@ class Head:
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         """Return the container's variables, which the head and the job both get."""
         env = {name: self.mounts.redirect(value) for name, value in self._pod.env.items()}
-        if "PATH" in env:
-            # It was written for an image, and `python` must stay the one that has Ray.
-            env["PATH"] = f"{inherited['PATH']}:{env['PATH']}"
+        # These were written for an image, and the machine's own lead to its Python and its Ray.
+        for name in _SEARCH_PATHS & env.keys():
+            env[name] = ":".join(filter(None, (inherited.get(name), env[name])))
         return env
+
+    async def _count_gpus(self) -> int | None:
+        """Return None on a machine that has none, where a manifest's only steer scheduling."""
+        listed = (self._agent.child_environment() | self._pod.env).get(GPU_VARIABLE)
+        if listed is not None:
+            return len(listed_gpus(listed))
+        return len(await nvidia_smi(self._agent, "gpu", "index")) or None
 
     def _placement(self) -> Placement:
         env: dict[str, str] = {}

@@ -24,7 +24,10 @@ from remora_plugins.rayjob.spec import (
     Work,
 )
 
-_KUBERNETES_ONLY = ("submissionMode", "submitterPodTemplate", "submitterConfig", "managedBy")
+_KUBERNETES_ONLY = (
+    *("submissionMode", "submitterPodTemplate", "submitterConfig"),
+    *("managedBy", "headFailurePolicy"),
+)
 
 
 class _Policy(Strict, frozen=True):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from remora.api import BadRequest, ScheduleSpec, convert
 from remora_plugins.rayjob.config_data import ConfigData
 from remora_plugins.rayjob.job_spec import read_job_spec
-from remora_plugins.rayjob.objects import Metadata, objects, title_of
+from remora_plugins.rayjob.objects import Metadata, objects, title_of, without_nulls
 from remora_plugins.rayjob.spec import Camel, Contents, CronJob, Manifest, Strict
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
@@ -33,12 +33,17 @@ class _CronSpec(Strict, frozen=True):
     suspend: bool | None = None
 
 
+class _JobTemplate(Strict, frozen=True):
+    spec: dict[str, Any]
+    metadata: Metadata = Metadata()
+
+
 def read_manifests(documents: Sequence[Any]) -> Contents:
     found = list(objects(documents))
-    others = [document for document in found if document["kind"] not in _LONGEST_NAME]
+    others = [document for document in found if not _is_work(document)]
     data = ConfigData(others)
     rayjobs, cron_jobs, ignored = [], [], []
-    for written in (document for document in found if document["kind"] in _LONGEST_NAME):
+    for written in filter(_is_work, found):
         subject = f"The {title_of(written)}"
         document = convert(written, _Document, subject)
         if document.kind == "RayJob":
@@ -61,6 +66,14 @@ def read_manifests(documents: Sequence[Any]) -> Contents:
     return Contents(rayjobs=rayjobs, cron_jobs=cron_jobs, unused=unused, notice=notice)
 
 
+def _is_work(document: dict[str, Any]) -> bool:
+    """A client of the first release sends only the name of a RayCronJob, for the notice."""
+    only_named = document.keys() <= {"kind", "metadata"}
+    return bool(
+        document["kind"] == "RayJob" or (document["kind"] == "RayCronJob" and not only_named)
+    )
+
+
 def _read_rayjob(document: _Document, data: ConfigData, subject: str) -> tuple[Manifest, list[str]]:
     metadata = document.metadata
     data.namespace = metadata.namespace
@@ -78,10 +91,15 @@ def _read_cron_job(
     document: _Document, data: ConfigData, subject: str
 ) -> tuple[CronJob, list[str]]:
     spec = convert(document.spec, _CronSpec, f"{subject}: its spec")
+    # KubeRay 1.7 has the spec itself here, and later versions have it beside metadata.
+    nested = spec.job_template if "spec" in spec.job_template else {"spec": spec.job_template}
+    given = convert(without_nulls(nested), _JobTemplate, f"{subject}: its jobTemplate")
     # An agent's job ids are unique, and no queueing controller would resume a suspended run.
-    unusable = [key for key in ("jobId", "suspend") if spec.job_template.get(key)]
-    job_spec = {key: value for key, value in spec.job_template.items() if key not in unusable}
+    unusable = [key for key in ("jobId", "suspend") if given.spec.get(key)]
+    job_spec = {key: value for key, value in given.spec.items() if key not in unusable}
     template, ignored = _read_rayjob(replace(document, spec=job_spec), data, subject)
+    template = replace(template, labels=template.labels | (given.metadata.labels or {}))
+    unusable += ["metadata.annotations"] if given.metadata.annotations else []
     schedule = ScheduleSpec(
         name=template.name,
         cron=spec.schedule,

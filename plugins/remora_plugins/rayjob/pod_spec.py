@@ -25,7 +25,7 @@ class EnvVarSource(Camel, frozen=True):
 
 class EnvVar(Camel, frozen=True):
     name: str
-    value: str = ""
+    value: str | bool | int | float = ""
     value_from: EnvVarSource | None = None
 
 

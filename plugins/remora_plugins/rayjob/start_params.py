@@ -48,9 +48,15 @@ def usable_params(
     return usable, ignored
 
 
-def with_offer(params: Mapping[str, str], offer: Offer) -> dict[str, str]:
-    """Return the parameters with the whole cluster's figures. Labels go in `label_variables`."""
+def with_offer(params: Mapping[str, str], offer: Offer, gpus: int | None = None) -> dict[str, str]:
+    """Return the parameters with the whole cluster's figures. Labels go in `label_variables`.
+
+    Ray hands GPUs out by number, so the head offers no more than the `gpus` that there are.
+    """
     amounts = dict(offer.amounts)
+    if "GPU" in amounts and gpus is not None:
+        stated = params.get("num-gpus", "")
+        amounts["GPU"] = min(amounts["GPU"], max(gpus, int(stated) if stated.isdecimal() else 0))
     if offer.all_cpus and "CPU" in amounts:
         amounts["CPU"] = max(amounts["CPU"], len(os.sched_getaffinity(0)))
     flags = {flag: f"{amounts.pop(n):.0f}" for n, flag in AMOUNT_FLAGS.items() if n in amounts}

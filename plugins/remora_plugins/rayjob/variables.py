@@ -1,5 +1,6 @@
 """From the head container's `env` and `envFrom` to its variables."""
 
+import json
 import re
 from collections.abc import Mapping
 
@@ -23,7 +24,8 @@ def read_variables(container: Container, data: ConfigData) -> tuple[dict[str, st
     env, ignored = _imported(container, data)
     for variable in container.env:
         if variable.value_from is None:
-            env[variable.name] = _expanded(variable.value, env, data)
+            text = variable.value if isinstance(variable.value, str) else json.dumps(variable.value)
+            env[variable.name] = _expanded(text, env, data)
         elif file := _referenced(variable.value_from, data):
             env[variable.name] = _text(variable.name, file, data)
         else:
