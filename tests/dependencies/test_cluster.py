@@ -1,13 +1,14 @@
 """Jobs that wait for those of other agents, and get their files."""
 
 import asyncio
+import json
 
 import pytest
 
 from remora.testing import eventually
 from support.arrays import submit_array
 from support.dependencies import output_of, submit_after
-from support.fleet import PLACER, answers, published, start_fleet, states
+from support.fleet import PLACER, answers, published, start_fleet, states, stored
 from support.jobs import record, wait_for_message, wait_for_output, wait_until_gone
 from support.plugins import write_plugins
 from support.processes import until_exists
@@ -132,16 +133,28 @@ async def test_a_job_is_not_handed_to_an_agent_that_would_run_it_without_its_fil
     assert (await record(b, "second"))["node"] == "a"
 
 
-async def test_an_agent_that_a_new_store_does_not_know_has_not_deleted_its_job(
-    pair, redis, tmp_path
+async def lose_the_store(redis, b):
+    redis.call("FLUSHALL")
+    await answers(b, "/api/jobs/done", 404)
+
+
+async def leave_a_copy_from_before_its_end(redis, b):
+    [(key, job)] = [(k, job) for k, job in stored(redis, "job/").items() if job["id"] == "done"]
+    earlier = job | {"status": "RUNNING", "files": None, "end_time": None}
+    redis.call("HSET", "remora:1:values", key, json.dumps(earlier))
+
+
+@pytest.mark.parametrize("mislead", [lose_the_store, leave_a_copy_from_before_its_end])
+async def test_a_silent_agents_files_are_waited_for_whatever_the_store_says(
+    pair, redis, tmp_path, mislead
 ):
     a, b = pair
     await a.run("echo x > result", submission_id="done")
+    await published(redis, "done", "SUCCEEDED")
     await b.submit(until_exists(tmp_path / "gate"), submission_id="slow")
     await submit_after(b, "reader", "done,slow", 'cat "$REMORA_AFTER_DIR"/done/result')
     await a.kill()
-    redis.call("FLUSHALL")
-    await answers(b, "/api/jobs/done", 404)
+    await mislead(redis, b)
     (tmp_path / "gate").touch()
 
     await wait_for_output(b, "reader", "Waiting for the files of 'done'.")

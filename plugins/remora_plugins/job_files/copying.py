@@ -28,6 +28,7 @@ _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 15.0
 _PROBLEMS_NAMED = 5
 _BATCH = 200
+_OF_A_DEAD_AGENT = "JOB_SUPERVISOR_ACTOR_DIED"
 
 
 class Copy:
@@ -90,6 +91,7 @@ class Copy:
         return job
 
     async def _copy(self, job: Job, target: Path) -> None:
+        await self._check_current(job)
         if not job.policy.keep_files:
             raise NotFound(f"The files of {job.id!r} are gone, as remora/keep-files=false asks.")
         _check_not_dropped(job)
@@ -109,6 +111,19 @@ class Copy:
                 self._problems += await transfer.download(self._agent, job, target)
             # Files that were removed meanwhile would otherwise just be absent from the copy.
             _check_not_dropped(await self._find(job.ref))
+
+    async def _check_current(self, job: Job) -> None:
+        """For a silent agent's job we have the store's copy, which may be from before its end."""
+        if not job.status.final:
+            raise Unavailable(job.message)
+        may_be_stale = job.array or job.error_type == _OF_A_DEAD_AGENT
+        if may_be_stale and job.owner != self._agent.id:
+            try:
+                await self._agent.require(Cluster).node(job.owner)
+            except Unavailable:
+                raise
+            except RemoraError as death:
+                raise NotFound(f"The files of {job.id!r} cannot be fetched. {death}") from None
 
     async def _copy_elements(self, array: Job, target: Path) -> None:
         assert array.array
