@@ -98,6 +98,10 @@ class Cluster(Protocol):
         """Return another agent's job: from its owner if that answers, else the store's copy."""
 
     @provisional
+    async def job_at(self, agent_id: str, id: str, *, reveal: bool = False) -> Job:
+        """Return a job as another agent answers for it, or raise that agent's error."""
+
+    @provisional
     def follow(self, job: JobRef) -> AsyncGenerator[Job | JobEvent]:
         """Yield what becomes of another agent's job, until it is final or has a new owner.
 

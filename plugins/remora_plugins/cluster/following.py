@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections import defaultdict
 from collections.abc import AsyncGenerator
-from urllib.parse import quote
 
 from remora.api import (
     Agent,
@@ -60,8 +59,7 @@ class Following:
         cluster = self._agent.require(Cluster)
         async with self._lookups[job.owner]:
             try:
-                path = f"/remora/v1/jobs/{quote(job.id, safe='')}"
-                found: Job = await cluster.get(await cluster.node(job.owner), path, {}, Job)
+                found = await cluster.job_at(job.owner, job.id)
                 if found.uid == job.uid:
                     return found
             except (NotFound, BadRequest):

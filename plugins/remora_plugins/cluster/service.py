@@ -89,6 +89,11 @@ class SharedCluster:
     async def call(self, node: Node, name: str, body: object, reply: Any) -> Any:
         return await self._peers.call(node, "POST", name, body=body, reply=reply)
 
+    async def job_at(self, agent_id: str, id: str, *, reveal: bool = False) -> Job:
+        path, query = f"/remora/v1/jobs/{quote(id, safe='')}", {"reveal": "true"} if reveal else {}
+        job: Job = await self.get(await self.node(agent_id), path, query, Job)
+        return job
+
     async def forward(self, request: web.Request, agent_id: str) -> web.StreamResponse:
         return await self._forwarder.forward(request, await self._membership.reach(agent_id))
 

@@ -42,5 +42,6 @@ class Standalone:
     async def follow_offer(self, job: Job) -> Job | None:
         return None
 
-    # `hand_over` too: an offer from our time in a cluster may have been taken, so its job waits.
-    node = get = call = forward = forward_job = relay_log = stop = delete = hand_over = _refuse
+    node = get = call = job_at = forward = forward_job = relay_log = stop = delete = _refuse
+    # An offer from our time in a cluster may have been taken, so its job waits.
+    hand_over = _refuse

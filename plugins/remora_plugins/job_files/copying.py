@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
-from urllib.parse import quote
 
 from msgspec.structs import replace
 
@@ -81,14 +80,13 @@ class Copy:
             return None
 
     async def _ask_owner(self, wanted: JobRef) -> Job | None:
-        cluster, path = self._agent.require(Cluster), f"/remora/v1/jobs/{quote(wanted.id, safe='')}"
+        cluster = self._agent.require(Cluster)
         try:
-            job: Job = await cluster.get(await cluster.node(wanted.owner), path, {}, Job)
+            return await cluster.job_at(wanted.owner, wanted.id)
         except Unavailable:
             raise
         except RemoraError:  # It has no such job, or is dead.
             return None
-        return job
 
     async def _copy(self, job: Job, target: Path) -> None:
         await self._check_current(job)

@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
-from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
@@ -208,13 +207,11 @@ class Catalog(LocalJobs):
         if not (array and array.array) or array.owner == self._agent.id:
             return None
         try:
-            owner, path = await cluster.node(array.owner), f"/remora/v1/jobs/{quote(id, safe='')}"
-            element: Job = await cluster.get(owner, path, {"reveal": "true"}, Job)
+            return await cluster.job_at(array.owner, id, reveal=True)
         except RemoraError as error:
             if isinstance(error, NotFound) or error.code == "agent_dead":
                 return None
             raise
-        return element
 
 
 @contextlib.contextmanager
