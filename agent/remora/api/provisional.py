@@ -45,7 +45,7 @@ from remora.api.services import Inspector
 from remora.api.tail import read_tail
 from remora.api.tasks import first_of, paced
 from remora.model.addresses import is_loopback, join_address, split_address
-from remora.model.arrays import ARRAY_ID_KEY, ARRAY_KEY, array_id_of, split_element_id
+from remora.model.arrays import ARRAY_ID_KEY, ARRAY_KEY, array_id_of, is_array, split_element_id
 from remora.model.colours import without_colours
 from remora.model.errors import Denied, Exhausted, exhaustion, suggestion
 from remora.model.inspection import (
@@ -160,6 +160,7 @@ __all__ = [
     "has_full_ray",
     "head_address",
     "home_cluster",
+    "is_array",
     "is_loopback",
     "join_address",
     "listed_gpus",

@@ -14,7 +14,7 @@ from remora.client.address import agent_url
 from remora.client.events import follow_events
 from remora.client.retry import Retry
 from remora.client.transport import Reply, Transport
-from remora.model.arrays import ARRAY_ID_KEY, is_array
+from remora.model.arrays import is_array
 from remora.model.errors import BadRequest, NotFound, RemoraError
 from remora.model.inspection import Inspection, JobStacks
 from remora.model.job_files import JobFile, JobFiles
@@ -184,9 +184,7 @@ class Client:
     @provisional
     def elements(self, id: str) -> Iterator[Job]:
         """Yield the elements of an array that have a record, the highest index first."""
-        array = self.job(id)
-        query = JobQuery(metadata=(f"{ARRAY_ID_KEY}={array.id}",), since=array.start_time)
-        return self.jobs(msgspec.structs.replace(query, until=array.start_time + 1, limit=1000))
+        return self.jobs(JobQuery.of_elements(self.job(id), 1000))
 
     def drivers(self, *, reveal: bool = False) -> list[JobDetails]:
         """Return the plain drivers, and the jobs of Ray's own dashboard."""

@@ -8,7 +8,6 @@ import posixpath
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
-from urllib.parse import unquote
 
 from remora.atomic_files import replacing
 from remora.client.retry import Retry
@@ -39,7 +38,7 @@ class Download:
     def run(self, paths: Sequence[str]) -> list[Path]:
         """A file that cannot be copied is reported at the end, after the others are copied."""
         files = (file for path in paths or [""] for file in self._client.files(self._job.id, path))
-        listed = {_path_of(file): file for file in files}
+        listed = {file.exact_path: file for file in files}
         try:
             self._to.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -152,10 +151,6 @@ def download_elements(
     if absent := [repr(path) for path in paths if path and path not in found]:
         raise NotFound(f"No element of {array.id!r} has {' or '.join(absent)}.")
     return copies
-
-
-def _path_of(file: JobFile) -> str:
-    return unquote(file.encoded_path, errors="surrogateescape") if file.encoded_path else file.path
 
 
 def _stays_inside(link: str, target: str | None) -> bool:

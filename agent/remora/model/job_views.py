@@ -6,6 +6,7 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 import msgspec
 from msgspec.structs import asdict
 
+from remora.model.arrays import ARRAY_ID_KEY
 from remora.model.errors import BadRequest
 from remora.model.jobs import DriverLink, Job, JobStatus
 from remora.model.marks import provisional
@@ -97,6 +98,13 @@ class JobQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         for pair in self.metadata:
             if "=" not in pair:
                 raise ValueError(f"the metadata filter {pair!r} is not KEY=VALUE")
+
+    @staticmethod
+    @provisional
+    def of_elements(array: Job, limit: int) -> "JobQuery":
+        """Elements have their array's time, which leaves out those of an earlier namesake."""
+        submitted, selector = array.start_time, (f"{ARRAY_ID_KEY}={array.id}",)
+        return JobQuery(metadata=selector, since=submitted, until=submitted + 1, limit=limit)
 
     @staticmethod
     @provisional

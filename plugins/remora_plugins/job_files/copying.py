@@ -20,7 +20,6 @@ from remora.api import (
     Unavailable,
     remove_tree,
 )
-from remora.api.provisional import ARRAY_ID_KEY
 from remora_plugins.job_files import transfer
 
 _FIRST_PAUSE_SECONDS = 0.5
@@ -156,8 +155,7 @@ def _check_not_dropped(job: Job) -> None:
 
 
 async def _elements(agent: Agent, array: Job) -> AsyncIterator[Job]:
-    submitted, selector = array.start_time, (f"{ARRAY_ID_KEY}={array.id}",)
-    query = JobQuery(metadata=selector, since=submitted, until=submitted + 1, limit=_BATCH)
+    query = JobQuery.of_elements(array, _BATCH)
     while True:
         page = await agent.require(Jobs).page(query)
         if page.warning:

@@ -9,7 +9,7 @@ import shutil
 import threading
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
@@ -41,7 +41,7 @@ async def copy_here(agent: Agent, job: Job, target: Path, *, link: bool) -> list
         for file in confined.list_files(source, PurePosixPath()):
             if cancelled.is_set():
                 return
-            path = _path_of(file)
+            path = confined.checked_path(file.exact_path)
             try:
                 _make_room(file, target / path)
                 if file.type == "link":
@@ -80,7 +80,7 @@ async def download(agent: Agent, job: Job, target: Path) -> list[str]:
         raise kind(f"The files of {job.id!r} cannot be fetched. {error}") from None
     problems = []
     for file in _links_last(listing.files):
-        path = _path_of(file)
+        path = confined.checked_path(file.exact_path)
         _make_room(file, target / path)
         if file.type == "link" and file.target:
             (target / path).symlink_to(file.target)
@@ -116,11 +116,6 @@ async def _fetch(agent: Agent, url: URL, file: JobFile, target: Path) -> None:
 def _links_last(files: Iterable[JobFile]) -> list[JobFile]:
     """So that no file is written through a link."""
     return sorted(files, key=lambda file: file.type == "link")
-
-
-def _path_of(file: JobFile) -> PurePosixPath:
-    exact = file.encoded_path and unquote(file.encoded_path, errors="surrogateescape")
-    return confined.checked_path(exact or file.path)
 
 
 def _make_room(file: JobFile, copy: Path) -> None:

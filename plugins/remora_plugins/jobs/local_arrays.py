@@ -3,7 +3,7 @@
 import asyncio
 
 from remora.api import Agent, Job
-from remora.api.provisional import ARRAY_KEY, Arrays, elements_hold, first_of, split_element_id
+from remora.api.provisional import Arrays, elements_hold, first_of, is_array, split_element_id
 from remora_plugins.jobs.array_record import AddElement, LiveArray
 from remora_plugins.jobs.queue import Queue
 from remora_plugins.jobs.repository import Repository
@@ -23,7 +23,7 @@ class LocalArrays:
 
     async def accepted(self, job: Job) -> Job:
         """Return the job as it is, unless it asks to be an array."""
-        arrays = self._agent.find(Arrays) if ARRAY_KEY in (job.metadata or {}) else None
+        arrays = self._agent.find(Arrays) if is_array(job) else None
         return await arrays.accept(job) if arrays else job
 
     def begin(self, job: Job) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from remora.api import BadRequest, TooLarge, convert
-from remora_plugins.rayjob.objects import Metadata, title_of
+from remora_plugins.rayjob.objects import Metadata, is_only_named, title_of
 from remora_plugins.rayjob.spec import Camel, File
 
 Kind = Literal["ConfigMap", "Secret"]
@@ -30,8 +30,8 @@ class ConfigData:
         self.namespace: str | None = None
         """That of the RayJob being read."""
         for document in documents:
-            # Earlier clients send only the name, which must not pass for an empty object.
-            if document.keys() - {"kind", "metadata"}:
+            # A name alone must not pass for an empty object.
+            if not is_only_named(document):
                 self._by_title.setdefault(title_of(document), []).append(document)
 
     def find(self, kind: Kind, name: str) -> Mapping[str, File] | None:

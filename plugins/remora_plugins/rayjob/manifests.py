@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from remora.api import BadRequest, ScheduleSpec, convert
 from remora_plugins.rayjob.config_data import ConfigData
 from remora_plugins.rayjob.job_spec import read_job_spec
-from remora_plugins.rayjob.objects import Metadata, objects, title_of, without_nulls
+from remora_plugins.rayjob.objects import Metadata, is_only_named, objects, title_of, without_nulls
 from remora_plugins.rayjob.spec import Camel, Contents, CronJob, Manifest, Strict
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
@@ -68,10 +68,8 @@ def read_manifests(documents: Sequence[Any]) -> Contents:
 
 def _is_work(document: dict[str, Any]) -> bool:
     """A client of the first release sends only the name of a RayCronJob, for the notice."""
-    only_named = document.keys() <= {"kind", "metadata"}
-    return bool(
-        document["kind"] == "RayJob" or (document["kind"] == "RayCronJob" and not only_named)
-    )
+    kind: str = document["kind"]
+    return kind == "RayJob" or (kind == "RayCronJob" and not is_only_named(document))
 
 
 def _read_rayjob(document: _Document, data: ConfigData, subject: str) -> tuple[Manifest, list[str]]:

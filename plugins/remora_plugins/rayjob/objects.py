@@ -26,6 +26,11 @@ def objects(documents: Sequence[Any]) -> Iterator[dict[str, Any]]:
             yield document
 
 
+def is_only_named(document: Mapping[str, Any]) -> bool:
+    """Earlier clients send no more of an object that their release ignores."""
+    return document.keys() <= {"kind", "metadata"}
+
+
 def name_of(document: Mapping[str, Any]) -> object:
     metadata = document.get("metadata")
     return metadata.get("name") if isinstance(metadata, dict) else None

@@ -16,7 +16,7 @@ from remora.api import (
     NotFound,
     PolicyKey,
 )
-from remora.api.provisional import ARRAY_KEY
+from remora.api.provisional import is_array
 
 RESUME = PolicyKey("remora/resume", str, "a job's id")
 FORMER_URI_KEY = "remora_former_working_dir"
@@ -81,7 +81,7 @@ def _why_not(source: Job, job: Job, *, has_earlier: bool) -> str | None:
         return "whose files were dropped to stay within keep_files_size"
     if not source.policy.keep_files:
         return "which ran with remora/keep-files=false"
-    if source.array and ARRAY_KEY not in (job.metadata or {}):
+    if source.array and not is_array(job):
         return "which is an array; name one of its elements"
     if not (source.files or source.array or (has_earlier and not source.element)):
         return "which has left no files of its own"

@@ -22,7 +22,7 @@ from remora.api import (
     read_query,
     time_limit,
 )
-from remora.api.provisional import ARRAY_KEY, Arrays, Packages
+from remora.api.provisional import Arrays, Packages, is_array
 from remora_plugins.rerun.resume import FORMER_URI_KEY, RESUME, working_dir
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def _check(job: Job, query: RequestQuery) -> None:
         raise Conflict(f"Job {job.id!r} is still {job.status}; wait for it, or stop it.")
     if job.managed_by:
         raise BadRequest(f"Job {job.id!r} belongs to {job.managed_by}; run that again instead.")
-    if query.failed and ARRAY_KEY not in (job.metadata or {}):
+    if query.failed and not is_array(job):
         raise BadRequest(f"Job {job.id!r} is not an array, so it has no failed elements.")
 
 
