@@ -58,12 +58,17 @@ async def accept(agent: Agent, offer: Offer) -> None:
         # Above whatever the old owner still writes, so that our record wins.
         revision=job.revision + 2,
     )
-    running = {plugin.name for plugin in agent.status().plugins if plugin.state == "running"}
     try:
-        if (missing := job.annotations.keys() - running) and not jobs.by_uid(job.uid):
-            raise Conflict(f"The job needs the plugin {min(missing)!r}, which is not running.")
+        if job.annotations and not jobs.by_uid(job.uid):
+            _check_plugins_of_annotations(agent, job)
         await jobs.take_over(ours, offer.holds)
     except RemoraError as error:
         if jobs.by_uid(job.uid):
             raise
         raise Conflict(str(error)) from None
+
+
+def _check_plugins_of_annotations(agent: Agent, job: Job) -> None:
+    running = {plugin.name for plugin in agent.status().plugins if plugin.state == "running"}
+    if missing := job.annotations.keys() - running:
+        raise Conflict(f"The job needs the plugin {min(missing)!r}, which is not running.")
