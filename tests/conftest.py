@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.ray import Ray
+from support.redis import Redis
 
 pytest_plugins = ["remora.testing"]
 
@@ -32,6 +33,12 @@ def minimal_ray():
     with Ray("minimal") as ray:
         ray.start_head()
         yield ray
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
 
 
 @pytest.hookimpl(wrapper=True)

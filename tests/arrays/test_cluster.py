@@ -11,13 +11,6 @@ from support.jobs import in_journal, wait_until_gone
 from support.packages import upload
 from support.plugins import write_plugins
 from support.processes import until_exists
-from support.redis import Redis
-
-
-@pytest.fixture
-def redis():
-    with Redis() as server:
-        yield server
 
 
 @pytest.fixture

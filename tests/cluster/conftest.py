@@ -1,13 +1,6 @@
 import pytest
 
 from support.fleet import start_fleet
-from support.redis import Redis
-
-
-@pytest.fixture
-def redis():
-    with Redis() as server:
-        yield server
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from support.fleet import PLACER, answers, published, start_fleet, states, store
 from support.jobs import record, wait_for_message, wait_for_output, wait_until_gone
 from support.plugins import write_plugins
 from support.processes import until_exists
-from support.redis import Redis
 
 COUNTER = """
 from remora_plugins.cluster.following import Following
@@ -30,12 +29,6 @@ sys.modules[Following.__module__]._RECHECK_SECONDS = 0.001
 async def show(agent, request):
     return lookups
 """
-
-
-@pytest.fixture
-def redis():
-    with Redis() as server:
-        yield server
 
 
 @pytest.fixture

@@ -9,21 +9,12 @@ run 03:00. "weekly" is a suspended RayCronJob. `store.json` has their summaries,
 import shutil
 from pathlib import Path
 
-import pytest
-
 from support.dependencies import output_of
 from support.fleet import BRISK
 from support.formats import KEEP_EVERYTHING, restore_store
-from support.redis import Redis
 from support.schedules import ROOT, Clock, history
 
 FORMAT_5 = Path(__file__).parent / "5"
-
-
-@pytest.fixture
-def redis():
-    with Redis() as server:
-        yield server
 
 
 async def test_waiting_jobs_and_schedules_go_on(redis, start_agent, tmp_path):

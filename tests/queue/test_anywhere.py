@@ -16,16 +16,9 @@ from support.arrays import (
 from support.fleet import start_fleet
 from support.jobs import record, wait_for_message
 from support.processes import until_exists
-from support.redis import Redis
 from support.reservations import noting, running, start_order
 
 ANYWHERE = {"metadata": {"remora/placement": "any"}}
-
-
-@pytest.fixture
-def redis():
-    with Redis() as server:
-        yield server
 
 
 @pytest.fixture
