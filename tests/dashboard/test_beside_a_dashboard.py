@@ -1,10 +1,25 @@
 """Our replies against those of the dashboard of ray[default], on one cluster."""
 
+import json
+
 import pytest
 
 from remora.testing import eventually
 from support.processes import free_port
 from support.ray import Ray
+
+# In the form that the GCS writes it. A real one would take a node's death, and half a minute.
+GCS_EVENT = {
+    "custom_fields": {"node_id": "22f1"},
+    "event_id": "1c477cea7d00ac70171cb679fdcdaddde625",
+    "host_name": "box",
+    "label": "RAY_NODE_REMOVED",
+    "message": r"A node is gone.\nIt was busy.",
+    "pid": "5",
+    "severity": "ERROR",
+    "source_type": "GCS",
+    "timestamp": 1798617377,
+}
 
 
 def pick(row, keys):
@@ -15,6 +30,8 @@ async def test_scripts_read_the_same_from_both(start_agent, open_shop):
     port = free_port()
     with Ray("full") as ray:
         ray.start_head(f"--dashboard-port={port}", '--resources={"desk": 1}')
+        with (ray.temp_dir / "session_latest/logs/events/event_GCS.log").open("a") as events:
+            print(json.dumps(GCS_EVENT), file=events)
         agent = await ray.start_agent(start_agent)
         await open_shop(agent)
 
@@ -59,10 +76,17 @@ async def test_scripts_read_the_same_from_both(start_agent, open_shop):
             ours, rays = await both("/api/cluster_status")
             return ours["clusterStatus"] and ours == rays
 
-        async def events_agree():
+        async def events_of_each_source():
             ours, rays = (data["events"].get("global", []) for data in await both("/events"))
-            return rays and all(event in ours for event in rays)
+            ours = {event["eventId"]: event for event in ours}
+            sources = {event["sourceType"] for event in rays}
+            complete = sources >= {"JOBS", "AUTOSCALER", "GCS"}
+            if complete and all(event["eventId"] in ours for event in rays):
+                return [(ours[event["eventId"]], event) for event in rays]
+            return None
 
         await eventually(report_agrees)
-        await eventually(events_agree)
+        for ours, rays in await eventually(events_of_each_source):
+            # Ray has a number or text there, by the language of the process that wrote it.
+            assert pick(ours, rays) == rays | {"timestamp": float(rays["timestamp"])}
         assert (await agent.request("GET", "/nodes")).status == 400

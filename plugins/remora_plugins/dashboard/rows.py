@@ -172,6 +172,9 @@ def of_event(event: RayEvent, *, redact: bool) -> Json:
         "sourceType": event.source_type,
         "sourceHostname": event.source_hostname,
         "sourcePid": event.source_pid,
+        # The names that Ray gives these two in the events of its C++ processes.
+        "hostName": event.source_hostname,
+        "pid": str(event.source_pid),
         "message": event.message,
         "timestamp": event.timestamp,
         "severity": event.severity,
