@@ -14,11 +14,12 @@ from support.reservations import (
     in_driver,
     noting,
     priority,
-    reserved,
     running,
     says,
     start_order,
+    states_by_job,
     wait_until_nothing_is_reserved,
+    wait_until_reserved,
 )
 
 ONE_GPU = {"entrypoint_num_gpus": 1}
@@ -54,11 +55,7 @@ async def test_jobs_start_in_order_and_pass_one_reservation_on(ray, start_agent,
     await head.kill()
     await head.start()
 
-    async def only_the_first_group_is_left():
-        groups = (await reserved(ray))["groups"]
-        return {name.rpartition("/")[2]: s for name, s in groups.items()} == {holder: "CREATED"}
-
-    await eventually(only_the_first_group_is_left)
+    await wait_until_reserved(ray, lambda seen: states_by_job(seen) == {holder: "CREATED"})
     await head.stop(last)
     await wait_until_nothing_is_reserved(ray)
 
@@ -148,7 +145,7 @@ async def test_anywhere_fills_the_slots_and_a_waiting_job_holds_nothing(ray, sta
 
     waiter = await head.submit("true", **ONLY_HEAD)
     await says(head, waiter, "has a free slot")
-    assert "home" not in (await reserved(ray))["used"]
+    await wait_until_reserved(ray, lambda seen: "home" not in seen["used"])
     later = await head.submit("sleep 600")
     await head.stop(next(id for id in ids if nodes[id] == "head"))
 

@@ -11,10 +11,11 @@ from support.reservations import (
     bridge_of,
     gpus_of,
     in_driver,
-    reserved,
     running,
     says,
+    states_by_job,
     wait_until_nothing_is_reserved,
+    wait_until_reserved,
 )
 
 NODE = ["--num-gpus=3", "--memory=1000000000", f"--resources={json.dumps({'licence': 1})}"]
@@ -54,13 +55,11 @@ async def test_ray_sees_what_a_job_holds_and_what_it_waits_for(ray, start_agent)
         "Waiting for 1 CPU: the nodes that offer that are busy."
     )
     await says(agent, too_large, "Waiting for 64 CPU: no node of the cluster offers that.")
-    seen = await reserved(ray)
-    assert seen["used"] == {"CPU": 1.5, "memory": 10**8, "licence": 1}
-    assert {name.rpartition("/")[2]: state for name, state in seen["groups"].items()} == {
-        holder: "CREATED",
-        next_up: "PENDING",
-        too_large: "PENDING",
-    }
+    used = {"CPU": 1.5, "memory": 10**8, "licence": 1}
+    states = {holder: "CREATED", next_up: "PENDING", too_large: "PENDING"}
+    await wait_until_reserved(
+        ray, lambda seen: (seen["used"], states_by_job(seen)) == (used, states)
+    )
 
     async def status_shows_use_and_demand():
         status = (await run_in(ray.environment, "ray", "status", f"--address={ray.address}")).stdout
@@ -123,7 +122,7 @@ async def test_selectors_work_or_are_refused_by_version(ray, start_agent):
 async def test_sweep_removes_our_abandoned_groups_and_no_others(ray, start_agent):
     agent = await ray.start_agent(start_agent)
     holder = await running(agent, entrypoint_num_cpus=1)
-    [held] = (await reserved(ray))["groups"]
+    [held] = (await wait_until_reserved(ray, lambda seen: len(seen["groups"]) == 1))["groups"]
     lost = f"remora/{held.split('/')[1]}/0123abcd/1/lost"
     strangers = ["remora/another-agent/4567cdef/1/unpublished", "not-ours"]
     connect = "import ray; ray.init(namespace='_ray_internal_remora')"
@@ -137,7 +136,7 @@ async def test_sweep_removes_our_abandoned_groups_and_no_others(ray, start_agent
     await agent.start()
 
     await eventually(lambda: f"Removed the abandoned reservation {lost}" in agent.output)
-    assert (await reserved(ray))["groups"].keys() == {held, *strangers}
+    await wait_until_reserved(ray, lambda seen: seen["groups"].keys() == {held, *strangers})
     await in_driver(
         ray,
         f"{connect}\nfor name in {strangers}:\n"

@@ -14,10 +14,10 @@ from support.ray import Ray, run_in
 from support.reservations import (
     gpus_of,
     priority,
-    reserved,
     running,
     says,
     wait_until_nothing_is_reserved,
+    wait_until_reserved,
 )
 
 WORKER = [
@@ -68,7 +68,10 @@ async def test_job_runs_where_ray_puts_it_with_that_nodes_gpus(ray, head, worker
 
     # Neither the old owner's sweep at its start nor the new one's takes the groups for lost.
     await asyncio.gather(head.restart(), worker.restart())
-    assert (await reserved(ray))["used"] == {"GPU": 2}
+    # These wait for each agent's new bridge, as a sweep's removals do.
+    for agent, zone in ((head, "!west"), (worker, "west")):
+        await node_that_ran(agent, entrypoint_label_selector={"zone": zone})
+    await wait_until_reserved(ray, lambda seen: seen["used"] == {"GPU": 2})
     for id in ids:
         assert await head.stop(id)
         await head.wait_until(id, "STOPPED")
@@ -216,7 +219,7 @@ async def test_new_node_is_waited_for_and_its_death_leaks_nothing(ray, head, wor
     rare = f"--resources={json.dumps({'rare': 1})}"
     node = await asyncio.to_thread(ray.add_node, "new", rare)
     await says(head, id, "the node new offers that, but it has no agent")
-    assert (await reserved(ray))["used"] == {"rare": 1}
+    await wait_until_reserved(ray, lambda seen: seen["used"] == {"rare": 1})
     agent = await ray.start_agent(start_agent, node="new", config=QUICK)
     await head.wait_until(id, "RUNNING")
 

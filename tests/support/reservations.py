@@ -20,6 +20,13 @@ print(json.dumps({
     "groups": {group["name"]: group["state"] for group in groups if group["state"] != "REMOVED"},
 }))
 """
+_REMOVE_ALL = """
+import ray
+from ray.util.placement_group import PlacementGroup
+ray.init(log_to_driver=False, namespace="_ray_internal_test")
+for id in ray.util.placement_group_table():
+    ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(id)))
+"""
 NOTHING_RESERVED = {"used": {}, "groups": {}}
 
 
@@ -46,18 +53,37 @@ async def reserved(ray):
     return json.loads(next(line for line in lines if line.startswith("{")))
 
 
-async def wait_until_nothing_is_reserved(ray):
+async def wait_until_reserved(ray, condition):
+    """Wait until `condition` holds for what `reserved` returns, and return that.
+
+    One reading proves nothing: a job's message comes before its group is asked for, a spare group
+    outlasts its job, and Ray's figures trail its list of groups.
+    """
     last = None
 
-    async def nothing():
+    async def holds():
         nonlocal last
         last = await reserved(ray)
-        return last == NOTHING_RESERVED
+        return condition(last)
 
     try:
-        await eventually(nothing)
-    except AssertionError:
-        raise AssertionError(f"Ray still has {last}") from None
+        await eventually(holds)
+    except AssertionError as error:
+        raise AssertionError(f"Ray still has {last}") from error
+    return last
+
+
+async def wait_until_nothing_is_reserved(ray):
+    await wait_until_reserved(ray, lambda seen: seen == NOTHING_RESERVED)
+
+
+def states_by_job(seen):
+    """Return the state of each group in `reserved`, by the job that it was first asked for."""
+    return {name.rpartition("/")[2]: state for name, state in seen["groups"].items()}
+
+
+async def remove_all_groups(ray):
+    await in_driver(ray, _REMOVE_ALL)
 
 
 async def running(agent, **fields):
