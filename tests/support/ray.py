@@ -80,6 +80,9 @@ class Ray:
         return self
 
     def __exit__(self, *_):
+        if any(node.poll() is not None for node in self.nodes):
+            for output in self.temp_dir.glob("*.out"):
+                print(f"--- Ray's {output.stem} printed:\n{output.read_text()[-3000:]}")
         self.kill()
         shutil.rmtree(self.temp_dir, ignore_errors=True)
 
