@@ -116,6 +116,8 @@ async def test_a_file_is_taken_whole_and_a_run_leaves_no_cluster_or_secret_to_se
         assert (reply.status, cause in reply.text) == (400, True), reply.text
     assert not await names(agent)
     assert (await rayjobs.post(good)).json()["items"][0]["result"] == "created"
+    other = await agent.cli("schedule", "add", "good", "--replace", "--cron", "@daily", "true")
+    assert (other.returncode, "that starts a rayjob" in other.stderr) == (1, True), other.stderr
     await run_now(agent, "good")
 
     [run] = await ended_runs(agent, "good")

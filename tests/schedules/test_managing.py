@@ -86,6 +86,10 @@ async def test_replacing_pauses_if_asked_and_undoes_no_pause_command(agent):
     assert not await paused_after_put(False)
     await agent.request("POST", f"{ROOT}/a/pause")
     assert await paused_after_put(False)
+    assert await paused_after_put(True)
+    assert await paused_after_put(False)
+    await agent.request("POST", f"{ROOT}/a/resume")
+    assert not await paused_after_put(False)
     late = ("--cron", "@daily", "--starting-deadline", "0", "true")
     assert_refused(await agent.cli("schedule", "add", "b", *late), "starting_deadline_seconds")
 

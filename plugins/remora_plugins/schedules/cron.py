@@ -44,7 +44,7 @@ class Cron:
             self._seconds = sorted(CronSim(" ".join(fields), datetime.now(UTC)).seconds)
         except (CronSimError, ValueError) as error:
             field = str(error).removeprefix("Bad ")
-            cause = f"its {field} must be {_RANGES[field]}" if field in _RANGES else error
+            cause = _cause(field, fields) if field in _RANGES else error
             problem = f"The cron expression {expression[:80]!r} cannot be used: {cause}."
             raise BadRequest(problem) from None
         # With seconds, the library would run a time of day twice when the clocks go back.
@@ -92,10 +92,20 @@ def _fields(expression: str) -> list[str]:
     if len(fields) not in (5, 6):
         raise ValueError("it needs five fields: minute, hour, day of month, month and day of week")
     for field, (name, size) in zip(reversed(fields), _SIZES.items(), strict=False):
+        steps = [int(step) for step in re.findall(r"/([0-9]{1,9})", field)]
+        if 0 in steps:
+            raise ValueError(f"a step of its {name} cannot be 0")
         # Cron would take it, and fire more often than was meant.
-        if any(int(step) > size for step in re.findall(r"/([0-9]{1,9})", field)):
+        if any(step > size for step in steps):
             raise ValueError(f"a step of its {name} cannot be above {size}, where it starts anew")
     return fields
+
+
+def _cause(name: str, fields: list[str]) -> str:
+    """The library names only the field."""
+    written = dict(zip(_SIZES, reversed(fields), strict=False))[name]
+    ranges = "; a range must go upwards, so write one that wraps as two" if "-" in written else ""
+    return f"its {name} must be {_RANGES[name]}{ranges}"
 
 
 def _zone(name: str) -> tzinfo:

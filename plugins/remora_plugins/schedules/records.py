@@ -40,6 +40,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     spec: ScheduleSpec
     paused: bool
     """Starts as the spec's, and follows the `pause` and `resume` commands."""
+    paused_by_command: bool = False
+    """No new version undoes such a pause."""
     kind: str
     template: Any
 

@@ -78,7 +78,12 @@ class ScheduleService:
         _check(spec)
         async with self._applying:
             old = self._rows(spec.name).record()
-            if old and (only_new or old.kind != kind):
+            if old and old.kind != kind:
+                raise Conflict(
+                    f"There is a schedule {spec.name!r} that starts a {old.kind}, which one that "
+                    f"starts a {kind} cannot replace; delete it first."
+                )
+            if old and only_new:
                 raise taken(spec.name, self._agent.node_name)
             if old and (old.spec, old.template) == (spec, template) and old.paused >= spec.paused:
                 return "unchanged"
@@ -102,7 +107,8 @@ class ScheduleService:
 
     async def set_paused(self, name: str, paused: bool) -> None:
         async with self._changing(name) as record:
-            await self._agent.journal.write(self._rows(name).saving(replace(record, paused=paused)))
+            changed = replace(record, paused=paused, paused_by_command=paused)
+            await self._agent.journal.write(self._rows(name).saving(changed))
             if record.paused and not paused:
                 self._runner(name).obstacle = "The schedule was paused."
 
@@ -178,9 +184,9 @@ class ScheduleService:
     async def _update(self, record: Record, holds: list[Hold]) -> None:
         rows, spec = self._rows(record.spec.name), record.spec
         async with self._changing(spec.name) as old:
-            by_command = old.paused and not old.spec.paused  # No new version undoes that.
-            paused = spec.paused or by_command
-            statements = [rows.saving(replace(record, created=old.created, paused=paused))]
+            if old.paused_by_command:
+                record = replace(record, paused=True, paused_by_command=True)
+            statements = [rows.saving(replace(record, created=old.created))]
             if (spec.cron, spec.timezone) != (old.spec.cron, old.spec.timezone):
                 statements.append(rows.advancing(now_ms()))  # Its past times were never due.
             await self._agent.holds.take(holds, *statements)
