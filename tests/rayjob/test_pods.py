@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from remora.api import BadRequest, TooLarge
+from remora_plugins.rayjob.documents import read_documents
 from remora_plugins.rayjob.manifests import read_manifests
 from remora_plugins.rayjob.mounts import Mounts
 from remora_plugins.rayjob.spec import Offer, Pod
@@ -276,3 +277,14 @@ def test_a_cron_job_that_an_earlier_client_only_names_is_ignored():
     _, notice = read(None, {"kind": "RayCronJob", "metadata": {"name": "nightly"}})
 
     assert "the RayCronJob 'nightly'" in notice
+
+
+def test_a_value_without_quotes_stays_as_it_was_written():
+    values = ["3.10", "022", "12:30", "NO", "on", "1_000", ".inf", "2027-01-01"]
+    entries = "".join(f"- name: V{n}\n  value: {value}\n" for n, value in enumerate(values))
+    source = f"replicas: &n 2\nenv:\n{entries}- {{name: N, value: *n}}\n- {{name: E, value: }}"
+
+    [written] = read_documents(source, "The file")
+
+    pod, _ = read(group(env=written["env"]))
+    assert (list(pod.env.values()), written["replicas"]) == ([*values, "2", ""], 2)

@@ -10,6 +10,7 @@ import yaml
 
 from remora.api import BadRequest
 
+_TEXT = "tag:yaml.org,2002:str"
 _MAX_DEPTH = 30
 _MAX_EXPANDED_SIZE = 2 * 1024 * 1024
 
@@ -25,8 +26,16 @@ class _Loader(yaml.SafeLoader):
                     problem = f"the key {key.value[:80]!r} appears twice"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
-                key.tag = "tag:yaml.org,2002:str"  # Or a variable named ON would be "True".
+                key.tag = _TEXT  # Or a variable named ON would be "True".
+        if seen == {"name", "value"}:  # An entry of `env`.
+            node.value = [(key, _as_written(value)) for key, value in node.value]
         return node
+
+
+def _as_written(node: yaml.Node) -> yaml.Node:
+    """Without quotes, 3.10 would become "3.1", and 022 "18". An alias keeps the number."""
+    converted = node.tag.rpartition(":")[2] in ("int", "float", "bool")
+    return yaml.ScalarNode(_TEXT, node.value) if converted else node
 
 
 # JSON has no dates, so one stays the text that it was written as.
