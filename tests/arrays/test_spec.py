@@ -23,7 +23,7 @@ from remora_plugins.arrays.spec import format_indices, parse_spec
 def test_ranges_lists_and_steps_are_read(text, indices, limit):
     spec = parse_spec(text)
 
-    assert (list(spec), spec.count(), spec.limit) == (indices, len(indices), limit)
+    assert (list(spec), len(spec), spec.limit) == (indices, len(indices), limit)
     assert spec.highest() == indices[-1]
     assert [index for index in range(25) if index in spec] == [i for i in indices if i < 25]
 

@@ -126,6 +126,22 @@ async def test_an_array_reruns_what_failed_with_its_count_and_each_its_own_files
     assert_refused(await agent.cli("job", "rerun", "b", "--failed"), "Every element of 'b' has")
 
 
+async def test_an_element_with_nothing_to_resume_from_starts_afresh(agent):
+    script = (
+        "echo x >> runs; wc -l < runs; [ $REMORA_ARRAY_INDEX != 1 ] || [ $(wc -l < runs) != 1 ]"
+    )
+    await submit(agent, "a", script, "-a", "0-1")
+    await rerun(agent, "a", "--failed", "--resume", "--submission-id", "b")
+    await submit(agent, "empty", "true", "-a", "0")
+    await rerun(agent, "empty", "--resume", "--submission-id", "still-empty")
+    await agent.cli("job", "delete", "empty")
+
+    await rerun(agent, "b", "--array", "0-2", "--resume", "--submission-id", "c")
+    await rerun(agent, "still-empty", "--resume")
+
+    assert [(await agent.logs(f"c_{n}")).split()[-1] for n in range(3)] == ["2", "3", "1"]
+
+
 async def test_what_cannot_be_rerun_is_refused(agent):
     await agent.submit("sleep 600", submission_id="running")
     await agent.run("touch x", submission_id="bare", metadata={"remora/keep-files": "false"})

@@ -153,3 +153,28 @@ async def test_a_silent_agents_files_are_waited_for_whatever_the_store_says(
     await wait_for_output(b, "reader", "Waiting for the files of 'done'.")
     await a.start()
     assert (await output_of(b, "reader")).endswith("\nx\n")
+
+
+async def test_elements_that_a_new_store_lacks_are_waited_for_and_deleted_ones_are_not(
+    pair, redis, tmp_path
+):
+    a, b = pair
+    await submit_array(a, "0-2", "echo $REMORA_ARRAY_INDEX > part", entrypoint_num_cpus=1)
+    await a.wait_until("a", "SUCCEEDED")
+    await a.submit(until_exists(tmp_path / "gate"), submission_id="slow")
+    await submit_after(a, "reader", "a,slow", 'cat "$REMORA_AFTER_DIR"/a/*/part')
+    assert (await a.request("DELETE", "/api/jobs/a_2")).status == 200
+    await b.kill()
+    redis.call("FLUSHALL")
+
+    async def only_a_is_known():
+        reply = await a.request("GET", "/remora/v1/nodes")
+        return reply.status == 200 and [node["name"] for node in reply.json()] == ["a"]
+
+    await eventually(only_a_is_known)
+    (tmp_path / "gate").touch()
+
+    await wait_for_output(a, "reader", "Waiting for the files of 'a'.")
+    await b.start()
+    output = await output_of(a, "reader")
+    assert output.endswith("\nAt least 1 elements of 'a' have been deleted.\n0\n1\n")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
@@ -54,6 +54,9 @@ class Arrays(Protocol):
 
     def view(self, array: Job) -> Job:
         """Return an unfinished array of this agent's with its progress as it is now."""
+
+    def indices(self, array: Job) -> Collection[int]:
+        """Return those of any agent's array, in ascending order."""
 
     def unmade(self, array: Job, index: int) -> Job | None:
         """Return a stand-in record, if an array of this agent's has such an unmade element."""

@@ -46,7 +46,7 @@ class ArrayService:
             ours = (element_id(job.id, index) for index in spec)
             if taken := next(filter(set(similar).__contains__, ours), None):
                 raise DuplicateId(taken)
-        progress = ArrayProgress(total=spec.count(), resources=job.resources)
+        progress = ArrayProgress(total=len(spec), resources=job.resources)
         array = replace(job, array=progress, resources=None, message="No element has started yet.")
         if needs_env_vars(array):
             self._agent.require(Packages)
@@ -67,6 +67,9 @@ class ArrayService:
     def view(self, array: Job) -> Job:
         run = self._runs.get(array.uid)
         return run.view(array) if run else array
+
+    def indices(self, array: Job) -> Spec:
+        return _spec_of(array)
 
     def unmade(self, array: Job, index: int) -> Job | None:
         row = self._table(array.uid).get(index)
@@ -98,7 +101,7 @@ class ArrayService:
         if run := self._runs.get(array.uid):
             return run.count_due()
         spec = _spec_of(array)
-        return min(window_size(self._agent, array, spec.limit), spec.count())
+        return min(window_size(self._agent, array, spec.limit), len(spec))
 
     async def without_successes(self, array: Job) -> dict[str, str]:
         spec, succeeded = _spec_of(array), await self._table(array.uid).succeeded()
@@ -108,7 +111,7 @@ class ArrayService:
         return {
             ARRAY_KEY: f"{indices}%{spec.limit}" if spec.limit else indices,
             # A script may take its share of the work by index and count.
-            COUNT.name: str(COUNT.of(array) or spec.count()),
+            COUNT.name: str(COUNT.of(array) or len(spec)),
         }
 
     async def stop_unmade(self, array: Job, index: int) -> bool:

@@ -28,10 +28,10 @@ class Spec:
             return itertools.chain.from_iterable(self.ranges)
         return (index for index, _ in itertools.groupby(heapq.merge(*self.ranges)))
 
-    def __contains__(self, index: int) -> bool:
+    def __contains__(self, index: object) -> bool:
         return any(index in each for each in self.ranges)
 
-    def count(self) -> int:
+    def __len__(self) -> int:
         return sum(map(len, self.ranges)) if self._apart() else sum(1 for _ in self)
 
     def highest(self) -> int:

@@ -15,11 +15,13 @@ from remora.api import (
     JobQuery,
     JobRef,
     Jobs,
+    JobStatus,
     NotFound,
     RemoraError,
     Unavailable,
     remove_tree,
 )
+from remora.api.provisional import Arrays
 from remora_plugins.job_files import transfer
 
 _FIRST_PAUSE_SECONDS = 0.5
@@ -43,7 +45,13 @@ class Copy:
             self._problems.clear()
             await remove_tree(self._agent, target)
             try:
-                job = await self._find(wanted, index)
+                job = await self._find(wanted)
+                if index is not None:
+                    arrays = self._agent.find(Arrays)
+                    if arrays and job.array and index not in arrays.indices(job):
+                        target.mkdir()
+                        return False
+                    job = await self._find_element(job, index)
                 await self._copy(job, target)
                 break
             except NotFound:
@@ -59,18 +67,20 @@ class Copy:
             self._say(f"{more:,} more parts of {wanted.id!r} are left out.")
         return bool(job.files or job.array)
 
-    async def _find(self, wanted: JobRef, index: int | None = None) -> Job:
+    async def _find(self, wanted: JobRef) -> Job:
         job = await self._ask_store(wanted.id)
         if not (job and job.uid == wanted.uid) and wanted.owner != self._agent.id:
             # A store that was replaced knows nothing of an agent that is down.
             job = await self._ask_owner(wanted)
-        id = wanted.id if index is None else f"{wanted.id}_{index}"
-        gone = NotFound(f"The files of {id!r} are gone, because that job has been deleted.")
         if job is None or job.uid != wanted.uid:
-            raise gone
-        if index is not None and not (job := await self._ask_store(id)):
-            raise gone
+            raise _deleted(wanted.id)
         return job
+
+    async def _find_element(self, array: Job, index: int) -> Job:
+        id = f"{array.id}_{index}"
+        if (element := await self._ask_store(id)) is None:
+            raise _deleted(id)
+        return element
 
     async def _ask_store(self, id: str) -> Job | None:
         try:
@@ -123,17 +133,34 @@ class Copy:
                 raise NotFound(f"The files of {job.id!r} cannot be fetched. {death}") from None
 
     async def _copy_elements(self, array: Job, target: Path) -> None:
-        assert array.array
-        listed = 0
-        async for element in _elements(self._agent, array):
-            listed += 1
+        async for element in self._elements(array):
             own = target / element.id.rpartition("_")[2]
             try:
                 await self._copy(element, own)
             except NotFound as error:
                 await remove_tree(self._agent, own)
                 self._problems.append(str(error))
-        if (lacking := array.array.succeeded - listed) > 0:
+
+    async def _elements(self, array: Job) -> AsyncIterator[Job]:
+        """A store that was replaced lists none of a silent agent's, so ask for the rest by id."""
+        assert array.array
+        listed, deleted = set(), 0
+        unseen = array.array.succeeded + array.array.failed
+        async for element in _listed(self._agent, array):
+            listed.add(int(element.id.rpartition("_")[2]))
+            unseen -= element.status is not JobStatus.STOPPED
+            yield element
+        arrays = self._agent.find(Arrays)
+        for index in (i for i in (arrays.indices(array) if arrays else ()) if i not in listed):
+            found = await self._ask_store(f"{array.id}_{index}")
+            if found is None:
+                deleted += 1
+            elif _has_started(found):
+                yield found
+            elif unseen <= 0:
+                break  # An array that was stopped may have 100,000 more that were never made.
+            unseen -= found is None or found.status is not JobStatus.STOPPED
+        if (lacking := deleted if arrays else unseen) > 0:
             self._say(f"At least {lacking:,} elements of {array.id!r} have been deleted.")
 
     def _say(self, line: str) -> None:
@@ -143,10 +170,18 @@ class Copy:
                 print(line, file=log)
 
 
+def _deleted(id: str) -> NotFound:
+    return NotFound(f"The files of {id!r} are gone, because that job has been deleted.")
+
+
+def _has_started(job: Job) -> bool:
+    return any(attempt.start_time for attempt in job.attempts)
+
+
 def _ran_elsewhere(job: Job) -> bool:
     """Than in a directory of its own, which is named by its uid."""
-    started = any(attempt.start_time for attempt in job.attempts)
-    return started and not job.files and not Path(job.directory or "").name.startswith(job.uid)
+    in_its_own = job.files or Path(job.directory or "").name.startswith(job.uid)
+    return _has_started(job) and not in_its_own
 
 
 def _check_not_dropped(job: Job) -> None:
@@ -154,7 +189,7 @@ def _check_not_dropped(job: Job) -> None:
         raise NotFound(f"The files of {job.id!r} were dropped to stay within keep_files_size.")
 
 
-async def _elements(agent: Agent, array: Job) -> AsyncIterator[Job]:
+async def _listed(agent: Agent, array: Job) -> AsyncIterator[Job]:
     query = JobQuery.of_elements(array, _BATCH)
     while True:
         page = await agent.require(Jobs).page(query)

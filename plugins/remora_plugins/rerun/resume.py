@@ -15,6 +15,7 @@ from remora.api import (
     Launch,
     NotFound,
     PolicyKey,
+    RemoraError,
 )
 from remora.api.provisional import is_array
 
@@ -59,6 +60,8 @@ async def fill_directory(agent: Agent, job: Job, launch: Launch) -> JobPatch | N
             if await files.copy(source.job, launch.directory, launch.log, index=index):
                 # Other code goes on top. The same again would undo what the job has changed in it.
                 return JobPatch(resumed=source.same_code)
+            if index is not None and await _has_run(agent, f"{source.job.id}_{index}"):
+                break  # It has had whatever the earlier ones left.
         except (NotFound, OSError) as error:
             cause = f"{error.strerror}." if isinstance(error, OSError) else error
             raise JobFailure(f"The job could not resume. {cause}") from error
@@ -68,6 +71,14 @@ async def fill_directory(agent: Agent, job: Job, launch: Launch) -> JobPatch | N
 
 def working_dir(job: Job) -> object:
     return (job.runtime_env or {}).get("working_dir")
+
+
+async def _has_run(agent: Agent, id: str) -> bool:
+    try:
+        job = await agent.require(Jobs).resolve(id)
+    except RemoraError:
+        return False
+    return any(attempt.start_time for attempt in job.attempts)
 
 
 def _sources(agent: Agent, job: Job) -> list[Source]:
