@@ -7,7 +7,23 @@ from support.arrays import counts, elements, submit_array
 from support.commands import assert_refused
 from support.dependencies import output_of, submit_after
 from support.jobs import in_journal, record, wait_for_message, wait_until_gone
+from support.plugins import write_plugins
 from support.processes import until_exists
+
+LOOKUP_COUNTER = """
+from remora_plugins.job_files.copying import Copy
+lookups, ask = [], Copy._ask_store
+
+async def counted(self, id):
+    lookups.append(id)
+    return await ask(self, id)
+
+Copy._ask_store = counted
+
+@table.get("/lookups")
+async def show(agent, request):
+    return lookups
+"""
 
 
 @pytest.fixture
@@ -134,6 +150,23 @@ async def test_arrays_wait_and_are_waited_for_and_so_are_unmade_elements(agent, 
     show = ("--", "sh", "-c", "echo ${REMORA_AFTER_DIR-none} $REMORA_AFTER_IDS")
     flags = ("--after", "map", "--after", "sum", "--no-after-files")
     assert (await agent.cli("job", "submit", *flags, *show)).stdout == "none map,sum\n"
+
+
+async def test_only_an_arrays_own_elements_are_looked_for(start_agent, tmp_path):
+    agent = await start_agent(plugins=write_plugins(tmp_path, counter=LOOKUP_COUNTER))
+    await agent.submit("false", submission_id="bad")
+    await submit_array(agent, "0-99999", id="never", keys={"after": "bad"})
+    await submit_array(agent, "0-1", "echo own > part")
+    await agent.wait_until("a", "SUCCEEDED")
+    assert (await agent.request("DELETE", "/api/jobs/a_1")).status == 200
+    await agent.run("echo foreign > part", submission_id="a_1")
+
+    read = 'cat "$REMORA_AFTER_DIR"/a/*/part'
+    await submit_after(agent, "reader", "a", read, keys={"after-any": "never"})
+
+    output = await output_of(agent, "reader")
+    assert output == "At least 1 elements of 'a' have been deleted.\nown\n"
+    assert [id for id in await agent.get("/lookups") if "never_" in id] == ["never_0"]
 
 
 async def test_files_that_a_later_job_has_links_to_count_in_full(agent, gate):

@@ -280,8 +280,10 @@ def test_a_cron_job_that_an_earlier_client_only_names_is_ignored():
 
 
 def test_a_value_without_quotes_stays_as_it_was_written():
-    values = ["3.10", "022", "12:30", "NO", "on", "1_000", ".inf", "2027-01-01"]
-    entries = "".join(f"- name: V{n}\n  value: {value}\n" for n, value in enumerate(values))
+    values = ["3.10", "022", "12:30", "NO", "on", "1_000", ".inf", "=", "2027-01-01"]
+    entries = "".join(
+        f"- name: V{n}\n  value: {value}\n  valueFrom:\n" for n, value in enumerate(values)
+    )
     source = f"replicas: &n 2\nenv:\n{entries}- {{name: N, value: *n}}\n- {{name: E, value: }}"
 
     [written] = read_documents(source, "The file")

@@ -21,7 +21,7 @@ from remora.api import (
     Unavailable,
     remove_tree,
 )
-from remora.api.provisional import Arrays
+from remora.api.provisional import ARRAY_ID_KEY, Arrays, paced
 from remora_plugins.job_files import transfer
 
 _FIRST_PAUSE_SECONDS = 0.5
@@ -51,7 +51,9 @@ class Copy:
                     if arrays and job.array and index not in arrays.indices(job):
                         target.mkdir()
                         return False
-                    job = await self._find_element(job, index)
+                    if (element := await self._element(job, index)) is None:
+                        raise _deleted(f"{job.id}_{index}")
+                    job = element
                 await self._copy(job, target)
                 break
             except NotFound:
@@ -76,11 +78,11 @@ class Copy:
             raise _deleted(wanted.id)
         return job
 
-    async def _find_element(self, array: Job, index: int) -> Job:
-        id = f"{array.id}_{index}"
-        if (element := await self._ask_store(id)) is None:
-            raise _deleted(id)
-        return element
+    async def _element(self, array: Job, index: int) -> Job | None:
+        """Return None if it was deleted, also if another job has its id by now."""
+        job = await self._ask_store(f"{array.id}_{index}")
+        belongs_to = job and ((job.metadata or {}).get(ARRAY_ID_KEY), job.start_time)
+        return job if belongs_to == (array.id, array.start_time) else None
 
     async def _ask_store(self, id: str) -> Job | None:
         try:
@@ -144,22 +146,23 @@ class Copy:
     async def _elements(self, array: Job) -> AsyncIterator[Job]:
         """A store that was replaced lists none of a silent agent's, so ask for the rest by id."""
         assert array.array
-        listed, deleted = set(), 0
-        unseen = array.array.succeeded + array.array.failed
+        listed, deleted, unseen = set(), 0, array.array.succeeded
         async for element in _listed(self._agent, array):
             listed.add(int(element.id.rpartition("_")[2]))
-            unseen -= element.status is not JobStatus.STOPPED
+            unseen -= element.status is JobStatus.SUCCEEDED
             yield element
         arrays = self._agent.find(Arrays)
-        for index in (i for i in (arrays.indices(array) if arrays else ()) if i not in listed):
-            found = await self._ask_store(f"{array.id}_{index}")
+        async for index in paced(arrays.indices(array) if arrays else ()):
+            if index in listed:
+                continue
+            found = await self._element(array, index)
             if found is None:
-                deleted += 1
+                deleted, unseen = deleted + 1, unseen - 1
             elif _has_started(found):
+                unseen -= found.status is JobStatus.SUCCEEDED
                 yield found
             elif unseen <= 0:
-                break  # An array that was stopped may have 100,000 more that were never made.
-            unseen -= found is None or found.status is not JobStatus.STOPPED
+                break  # Elements are made in order, and 100,000 may follow that never were.
         if (lacking := deleted if arrays else unseen) > 0:
             self._say(f"At least {lacking:,} elements of {array.id!r} have been deleted.")
 

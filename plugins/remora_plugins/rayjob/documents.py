@@ -11,6 +11,7 @@ import yaml
 from remora.api import BadRequest
 
 _TEXT = "tag:yaml.org,2002:str"
+_KEYS_OF_A_VARIABLE = {"name", "value", "valueFrom"}
 _MAX_DEPTH = 30
 _MAX_EXPANDED_SIZE = 2 * 1024 * 1024
 
@@ -27,14 +28,14 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
                 key.tag = _TEXT  # Or a variable named ON would be "True".
-        if seen == {"name", "value"}:  # An entry of `env`.
+        if "value" in seen and seen <= _KEYS_OF_A_VARIABLE:
             node.value = [(key, _as_written(value)) for key, value in node.value]
         return node
 
 
 def _as_written(node: yaml.Node) -> yaml.Node:
     """Without quotes, 3.10 would become "3.1", and 022 "18". An alias keeps the number."""
-    converted = node.tag.rpartition(":")[2] in ("int", "float", "bool")
+    converted = node.tag.rpartition(":")[2] in ("int", "float", "bool", "value")
     return yaml.ScalarNode(_TEXT, node.value) if converted else node
 
 

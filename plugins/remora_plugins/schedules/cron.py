@@ -104,7 +104,7 @@ def _fields(expression: str) -> list[str]:
 def _cause(name: str, fields: list[str]) -> str:
     """The library names only the field."""
     written = dict(zip(_SIZES, reversed(fields), strict=False))[name]
-    ranges = "; a range must go upwards, so write one that wraps as two" if "-" in written else ""
+    ranges = ", with each range going upwards" if "-" in written else ""
     return f"its {name} must be {_RANGES[name]}{ranges}"
 
 
