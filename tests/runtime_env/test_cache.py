@@ -57,7 +57,8 @@ async def test_a_start_removes_the_caches_own_leftovers_and_nothing_else(agent):
 
     await agent.restart()
 
-    await eventually(lambda: not list(cache.glob("*0123456789abcdef")))
+    # A leftover gets a new name before it goes, so the old ones say nothing of the end.
+    await eventually(lambda: len(list(cache.iterdir())) <= 2)
     assert {path.name for path in cache.iterdir()} == {"lost+found", "datasets"}
 
 
