@@ -10,7 +10,6 @@ from support.commands import assert_refused, json_of
 from support.fleet import start_fleet
 from support.jobs import record
 from support.packages import upload
-from support.redis import Redis
 
 SHORT_LEASES = "[runtime_env]\nreference_expiry = 0\n[resources]\nnum_cpus = 2"
 COUNT = "echo $(($(cat count) + 1)) > next; mv next count; cat count version"
@@ -158,12 +157,11 @@ async def test_what_cannot_be_rerun_is_refused(agent):
         assert_refused(done, cause)
 
 
-async def test_another_agent_reruns_and_resumes_a_drained_nodes_job(start_agent, code):
-    with Redis() as redis:
-        a, b = await start_fleet(redis, start_agent, "ab", config=SHORT_LEASES)
-        await submit(a, "first", COUNT, "--working-dir", str(code))
-        await a.request("PUT", "/remora/v1/drain")
-        await uploads_have_expired(b)
+async def test_another_agent_reruns_and_resumes_a_drained_nodes_job(redis, start_agent, code):
+    a, b = await start_fleet(redis, start_agent, "ab", config=SHORT_LEASES)
+    await submit(a, "first", COUNT, "--working-dir", str(code))
+    await a.request("PUT", "/remora/v1/drain")
+    await uploads_have_expired(b)
 
-        assert await rerun(b, "first") == "1\nfirst\n"
-        assert await rerun(b, "first", "--resume") == "Copying files from 'a'.\n2\nfirst\n"
+    assert await rerun(b, "first") == "1\nfirst\n"
+    assert await rerun(b, "first", "--resume") == "Copying files from 'a'.\n2\nfirst\n"

@@ -5,30 +5,11 @@ import asyncio
 from aiohttp import WSMsgType
 from yarl import URL
 
-from support.fleet import start_fleet
+from support.fleet import PLACER, start_fleet
 from support.plugins import write_plugins
 from support.processes import until_exists
 from support.redis import Redis
 
-# Places a job on the agent "b", once the file `place` exists.
-PLACER = """
-from pathlib import Path
-
-class Placer:
-    def __init__(self, agent):
-        self.agent = agent
-
-    async def reserve(self, job, explain):
-        while not Path(__file__).with_name("place").exists():
-            await asyncio.sleep(0.05)
-        nodes = await self.agent.require(Cluster).nodes()
-        return Placement(agent_id=next(node.id for node in nodes if node.name == "b"))
-
-@hookimpl
-async def lifespan(agent):
-    agent.provide(Reservations, Placer(agent))
-    yield
-"""
 PING, CLOSE = (WSMsgType.PING, b""), (WSMsgType.CLOSE, (1000).to_bytes(2))
 
 
@@ -62,12 +43,13 @@ class SilentFollower:
 
 async def test_followers_are_pinged_until_they_answer_the_close(start_agent, tmp_path):
     plugins, config = write_plugins(tmp_path, placer=PLACER), "[resources]\nenabled = false"
+    (tmp_path / "hold").touch()
     with Redis() as redis:
         a, b = await start_fleet(redis, start_agent, "ab", plugins=plugins, config=config)
         entrypoint = f"printf begun; {until_exists(tmp_path / 'go')}; printf ended"
         id = await a.submit(entrypoint, entrypoint_num_cpus=1)
         relayed = await SilentFollower().connect(a, id)
-        (tmp_path / "place").touch()
+        (tmp_path / "hold").unlink()
         await a.wait_until(id, "RUNNING")
         direct, forwarded = [await SilentFollower().connect(agent, id) for agent in (b, a)]
         followers = (direct, forwarded, relayed)

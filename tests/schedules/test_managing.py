@@ -8,7 +8,6 @@ from support.commands import assert_refused, json_of
 from support.fleet import start_fleet, stored
 from support.jobs import in_journal
 from support.plugins import assert_the_rest_serves, write_plugins
-from support.redis import Redis
 from support.schedules import ROOT, Clock, add, history
 
 
@@ -94,31 +93,30 @@ async def test_replacing_pauses_if_asked_and_undoes_no_pause_command(agent):
     assert_refused(await agent.cli("schedule", "add", "b", *late), "starting_deadline_seconds")
 
 
-async def test_any_agent_answers_for_any_schedule(start_agent, tmp_path):
+async def test_any_agent_answers_for_any_schedule(redis, start_agent, tmp_path):
     clock = Clock(tmp_path, "01-01T00:30")
-    with Redis() as redis:
-        agents = await start_fleet(redis, start_agent, "ab", plugins=clock.plugins)
-        secret = {"runtime_env": {"env_vars": {"KEY": "hunter2"}}}
-        replies = await asyncio.gather(*(add(each, "s", "@hourly", job=secret) for each in agents))
-        assert sorted(reply.status for reply in replies) == [200, 409]
-        owner, other = agents if replies[0].status == 200 else agents[::-1]
+    agents = await start_fleet(redis, start_agent, "ab", plugins=clock.plugins)
+    secret = {"runtime_env": {"env_vars": {"KEY": "hunter2"}}}
+    replies = await asyncio.gather(*(add(each, "s", "@hourly", job=secret) for each in agents))
+    assert sorted(reply.status for reply in replies) == [200, 409]
+    owner, other = agents if replies[0].status == 200 else agents[::-1]
 
-        clock.set("01-01T01:00")
-        await history(other, "s", "SUCCEEDED")
-        assert (await other.request("POST", f"{ROOT}/s/pause")).json()["paused"]
-        redis.call("FLUSHALL")
-        await eventually(lambda: stored(redis, "schedule/").get("schedule/s", {}).get("paused"))
-        assert "hunter2" not in json.dumps(stored(redis, "schedule/"))
-        await eventually(lambda: len(stored(redis, "agent/")) == 2)
+    clock.set("01-01T01:00")
+    await history(other, "s", "SUCCEEDED")
+    assert (await other.request("POST", f"{ROOT}/s/pause")).json()["paused"]
+    redis.call("FLUSHALL")
+    await eventually(lambda: stored(redis, "schedule/").get("schedule/s", {}).get("paused"))
+    assert "hunter2" not in json.dumps(stored(redis, "schedule/"))
+    await eventually(lambda: len(stored(redis, "agent/")) == 2)
 
-        await owner.kill()
-        found = await other.get(f"{ROOT}/s")
-        assert (found["cron"], "does not fire" in found["message"]) == ("@hourly", True)
-        assert [each["message"] for each in await other.section("schedules")] == [found["message"]]
-        assert (await other.request("DELETE", f"{ROOT}/s")).status == 503
-        await owner.start()
-        assert (await other.request("DELETE", f"{ROOT}/s")).status == 200
-        assert (await add(other, "s", "@daily")).status == 200
+    await owner.kill()
+    found = await other.get(f"{ROOT}/s")
+    assert (found["cron"], "does not fire" in found["message"]) == ("@hourly", True)
+    assert [each["message"] for each in await other.section("schedules")] == [found["message"]]
+    assert (await other.request("DELETE", f"{ROOT}/s")).status == 503
+    await owner.start()
+    assert (await other.request("DELETE", f"{ROOT}/s")).status == 200
+    assert (await add(other, "s", "@daily")).status == 200
 
 
 async def test_an_older_plugin_keeps_the_route_and_the_section(start_agent, tmp_path):

@@ -8,13 +8,18 @@ from remora.testing import eventually
 # A replaced store is given two periods, which must be enough on a busy machine.
 BRISK = {"REMORA_CLUSTER_HEARTBEAT": "1s"}
 
-# Stands in for Ray, and picks the node "b" for every job with resources.
+# Stands in for Ray, and picks the node "b" for every job with resources, unless a file `hold`
+# lies beside the plugin.
 PLACER = """
+from pathlib import Path
+
 class Placer:
     def __init__(self, agent):
         self.agent = agent
 
     async def reserve(self, job, explain):
+        while Path(__file__).with_name("hold").exists():
+            await asyncio.sleep(0.05)
         nodes = await self.agent.require(Cluster).nodes()
         return Placement(agent_id=next(node.id for node in nodes if node.name == "b"))
 
