@@ -45,7 +45,14 @@ from remora.api.services import Inspector
 from remora.api.tail import read_tail
 from remora.api.tasks import first_of, paced
 from remora.model.addresses import is_loopback, join_address, split_address
-from remora.model.arrays import ARRAY_ID_KEY, ARRAY_KEY, array_id_of, is_array, split_element_id
+from remora.model.arrays import (
+    ARRAY_ID_KEY,
+    ARRAY_KEY,
+    array_id_of,
+    element_id,
+    is_array,
+    split_element_id,
+)
 from remora.model.colours import without_colours
 from remora.model.errors import Denied, Exhausted, exhaustion, suggestion
 from remora.model.inspection import (
@@ -81,6 +88,7 @@ from remora.model.ray_state import (
     RayUsage,
     RayWorker,
 )
+from remora.model.redaction import REDACTED
 from remora.model.validation import encodable
 
 __all__ = [
@@ -91,6 +99,7 @@ __all__ = [
     "GROUP_RESOURCE",
     "JOB_UID_KEY",
     "MAX_ID_CHARACTERS",
+    "REDACTED",
     "ActorCounts",
     "ArrayElement",
     "ArrayProgress",
@@ -152,6 +161,7 @@ __all__ = [
     "array_id_of",
     "auth_variables",
     "child_process",
+    "element_id",
     "elements_hold",
     "encodable",
     "exhaustion",

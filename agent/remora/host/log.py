@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from remora.api import RemoraError, redact_urls
+from remora.model.redaction import REDACTED
 
 _SYSLOG_PRIORITY = {"CRITICAL": 2, "ERROR": 3, "WARNING": 4, "INFO": 6, "DEBUG": 7}
 _SHORTEST_SECRET = 6
@@ -22,7 +23,7 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         text = redact_urls(super().format(record))
         for secret in self.secrets:
-            text = text.replace(secret, "<redacted>")
+            text = text.replace(secret, REDACTED)
         if not self._to_journal:
             return text
         prefix = f"<{_SYSLOG_PRIORITY.get(record.levelname, 6)}>"

@@ -21,6 +21,10 @@ def array_id_of(element: Job) -> str:
     return (element.metadata or {})[ARRAY_ID_KEY]
 
 
+def element_id(array_id: str, index: int) -> str:
+    return f"{array_id}_{index}"
+
+
 def split_element_id(id: str) -> tuple[str, int] | None:
     """Return the array's id and the index, if `id` has the form of an element's."""
     match = _ELEMENT_ID.fullmatch(id)

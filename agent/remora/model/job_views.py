@@ -52,13 +52,12 @@ class JobDetails(msgspec.Struct, frozen=True, kw_only=True):
     @provisional
     def of_job(cls, job: Job) -> Self:
         driver = job.drivers[-1] if job.drivers else None
-        started = any(attempt.start_time for attempt in job.attempts)
         fields = asdict(job) | {
             "type": "SUBMISSION",
             "job_id": driver.id if driver else None,
             "submission_id": job.id,
             "driver_info": DriverInfo.of(driver) if driver else None,
-            "driver_agent_http_address": job.agent_url if started else None,
+            "driver_agent_http_address": job.agent_url if job.has_started else None,
             "driver_node_id": job.ray_node_id,
             "driver_exit_code": job.exit_code,
         }

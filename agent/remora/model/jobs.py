@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
-from remora.model.marks import Provisional
+from remora.model.marks import Provisional, provisional
 from remora.model.redaction import redact_runtime_env
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
@@ -218,6 +218,12 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def ref(self) -> JobRef:
         return JobRef(self.id, self.uid, self.owner)
+
+    @property
+    @provisional
+    def has_started(self) -> bool:
+        """Whether any attempt got as far as its entrypoint."""
+        return any(attempt.start_time for attempt in self.attempts)
 
     def redacted(self) -> Self:
         """Return the record without the secrets that its runtime_env may hold."""

@@ -3,7 +3,8 @@
 import contextlib
 
 from remora.api import Agent, BadRequest, Jobs, NotFound, RemoraError, Unavailable
-from remora_plugins.arrays.elements import element_id, element_uid
+from remora.api.provisional import element_id
+from remora_plugins.arrays.elements import element_uid
 from remora_plugins.arrays.table import ElementTable
 
 

@@ -1,7 +1,7 @@
 """The record that each element of an array begins with."""
 
 from remora.api import Job, now_ms
-from remora.api.provisional import ARRAY_ID_KEY, ARRAY_KEY, ArrayElement
+from remora.api.provisional import ARRAY_ID_KEY, ARRAY_KEY, ArrayElement, element_id
 from remora_plugins.arrays.spec import COUNT
 
 _INDEX_DIGITS = 8
@@ -11,10 +11,6 @@ def element_uid(array_uid: str, index: int) -> str:
     """Derived, so that it need not be stored. In a list, it sorts just below the array's."""
     stem = array_uid[:-_INDEX_DIGITS]
     return f"{int(stem, 16) - 1:0{len(stem)}x}{index:0{_INDEX_DIGITS}x}"
-
-
-def element_id(array_id: str, index: int) -> str:
-    return f"{array_id}_{index}"
 
 
 def needs_env_vars(array: Job) -> bool:

@@ -23,9 +23,9 @@ from remora.api import (
     Unavailable,
     now_ms,
 )
-from remora.api.provisional import ArrayRecord, encodable, exhaustion, first_of
+from remora.api.provisional import ArrayRecord, element_id, encodable, exhaustion, first_of
 from remora_plugins.arrays import summary
-from remora_plugins.arrays.elements import element_id, element_uid, new_element
+from remora_plugins.arrays.elements import element_uid, new_element
 from remora_plugins.arrays.moved import follow_moved
 from remora_plugins.arrays.progress import Progress
 from remora_plugins.arrays.spec import Spec

@@ -14,9 +14,10 @@ from remora.api.provisional import (
     ArrayProgress,
     ArrayRecord,
     Packages,
+    element_id,
     split_element_id,
 )
-from remora_plugins.arrays.elements import element_id, needs_env_vars, new_element
+from remora_plugins.arrays.elements import needs_env_vars, new_element
 from remora_plugins.arrays.spec import COUNT, Spec, format_indices, parse_spec
 from remora_plugins.arrays.summary import DEADLINE_EXCEEDED, START_FAILURE
 from remora_plugins.arrays.table import ElementTable, Row

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from remora.api import Job, Jobs, JobStatus, RemoraError, now_ms
-from remora.api.provisional import ArrayProgress
-from remora_plugins.arrays.elements import element_id, element_uid
+from remora.api.provisional import ArrayProgress, element_id
+from remora_plugins.arrays.elements import element_uid
 from remora_plugins.arrays.spec import Spec, format_indices
 from remora_plugins.arrays.table import ElementTable, Row
 

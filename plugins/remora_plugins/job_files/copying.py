@@ -21,7 +21,7 @@ from remora.api import (
     Unavailable,
     remove_tree,
 )
-from remora.api.provisional import ARRAY_ID_KEY, Arrays, paced
+from remora.api.provisional import Arrays, element_id, paced
 from remora_plugins.job_files import transfer
 
 _FIRST_PAUSE_SECONDS = 0.5
@@ -45,16 +45,7 @@ class Copy:
             self._problems.clear()
             await remove_tree(self._agent, target)
             try:
-                job = await self._find(wanted)
-                if index is not None:
-                    arrays = self._agent.find(Arrays)
-                    if arrays and job.array and index not in arrays.indices(job):
-                        target.mkdir()
-                        return False
-                    if (element := await self._element(job, index)) is None:
-                        raise _deleted(f"{job.id}_{index}")
-                    job = element
-                await self._copy(job, target)
+                has_files = await self._try(wanted, index, target)
                 break
             except NotFound:
                 await remove_tree(self._agent, target)
@@ -67,6 +58,19 @@ class Copy:
             self._say(problem)
         if (more := len(self._problems) - _PROBLEMS_NAMED) > 0:
             self._say(f"{more:,} more parts of {wanted.id!r} are left out.")
+        return has_files
+
+    async def _try(self, wanted: JobRef, index: int | None, target: Path) -> bool:
+        job = await self._find(wanted)
+        if index is not None:
+            arrays = self._agent.find(Arrays)
+            if arrays and job.array and index not in arrays.indices(job):
+                target.mkdir()
+                return False
+            if (element := await self._element(job, index)) is None:
+                raise _deleted(element_id(job.id, index))
+            job = element
+        await self._copy(job, target)
         return bool(job.files or job.array)
 
     async def _find(self, wanted: JobRef) -> Job:
@@ -80,9 +84,8 @@ class Copy:
 
     async def _element(self, array: Job, index: int) -> Job | None:
         """Return None if it was deleted, also if another job has its id by now."""
-        job = await self._ask_store(f"{array.id}_{index}")
-        belongs_to = job and ((job.metadata or {}).get(ARRAY_ID_KEY), job.start_time)
-        return job if belongs_to == (array.id, array.start_time) else None
+        job = await self._ask_store(element_id(array.id, index))
+        return job if job and JobQuery.of_elements(array, 1).matches(job) else None
 
     async def _ask_store(self, id: str) -> Job | None:
         try:
@@ -158,7 +161,7 @@ class Copy:
             found = await self._element(array, index)
             if found is None:
                 deleted, unseen = deleted + 1, unseen - 1
-            elif _has_started(found):
+            elif found.has_started:
                 unseen -= found.status is JobStatus.SUCCEEDED
                 yield found
             elif unseen <= 0:
@@ -177,14 +180,10 @@ def _deleted(id: str) -> NotFound:
     return NotFound(f"The files of {id!r} are gone, because that job has been deleted.")
 
 
-def _has_started(job: Job) -> bool:
-    return any(attempt.start_time for attempt in job.attempts)
-
-
 def _ran_elsewhere(job: Job) -> bool:
     """Than in a directory of its own, which is named by its uid."""
     in_its_own = job.files or Path(job.directory or "").name.startswith(job.uid)
-    return _has_started(job) and not in_its_own
+    return job.has_started and not in_its_own
 
 
 def _check_not_dropped(job: Job) -> None:

@@ -1,11 +1,10 @@
 """The ConfigMaps and Secrets that come with a manifest's RayJobs."""
 
-import base64
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from remora.api import BadRequest, TooLarge, convert
-from remora_plugins.rayjob.objects import Metadata, is_only_named, title_of
+from remora_plugins.rayjob.objects import Metadata, from_base64, is_only_named, title_of
 from remora_plugins.rayjob.spec import Camel, File
 
 Kind = Literal["ConfigMap", "Secret"]
@@ -64,7 +63,7 @@ def _values(document: Mapping[str, Any], subject: str) -> dict[str, File]:
     values = {}
     for key, text in (encoded or {}).items():
         try:
-            content = base64.b64decode("".join((text or "").split()), validate=True)
+            content = from_base64(text or "")
         except ValueError:
             raise BadRequest(f"{subject} has a value that is not base64: {key[:80]!r}.") from None
         values[key] = File(content=content, verbatim=True)

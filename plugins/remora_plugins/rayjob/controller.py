@@ -20,6 +20,11 @@ _CHECK_SECONDS = 5.0
 _LONGEST_WAIT_SECONDS = 600.0
 
 
+def check_not_drained(agent: Agent) -> None:
+    if agent.require(Jobs).drain_state().draining:
+        raise Unavailable("This node is drained and starts no cluster or job.")
+
+
 class Controller:
     """Commands change what a record asks for, and only this changes how far it has come."""
 
@@ -93,8 +98,7 @@ class Controller:
     async def _submit_once_ready(self, record: Record, run: Run, jobs: ManagedJobs) -> None:
         request, address = record.manifest.work.request(), None
         if record.cluster:
-            if self._agent.require(Jobs).drain_state().draining:
-                raise Unavailable("This node is drained and starts no cluster or job.")
+            check_not_drained(self._agent)
             head = self._head(record)
             address = await head.bring_up()
             if address is None:

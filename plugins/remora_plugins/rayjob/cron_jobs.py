@@ -19,11 +19,11 @@ from remora.api import (
     Schedules,
     Statement,
     TooLarge,
-    Unavailable,
     convert,
     now_ms,
 )
 from remora_plugins.rayjob import records
+from remora_plugins.rayjob.controller import check_not_drained
 from remora_plugins.rayjob.records import Phase, Record
 from remora_plugins.rayjob.service import RayJobs
 from remora_plugins.rayjob.spec import Condition, CronJob, DeletionRule, Manifest
@@ -70,9 +70,7 @@ class ScheduledRayJobs:
     async def start(
         self, template: Any, name: str, along_with: Callable[[str], Sequence[Statement]]
     ) -> None:
-        if self._agent.require(Jobs).drain_state().draining:
-            # Or the runs would wait, and all start at once.
-            raise Unavailable("This node is drained and starts no cluster or job.")
+        check_not_drained(self._agent)  # Or the runs would wait, and all start at once.
         manifest = _manifest(template)
         earlier = await records.runs_of(self._agent.journal, manifest.name)
         if sum(not run.phase.final for run in earlier) >= _MAX_UNFINISHED:

@@ -23,6 +23,7 @@ from remora.api import (
 )
 from remora.api.provisional import (
     GPU_VARIABLE,
+    REDACTED,
     Placement,
     RayMetrics,
     head_address,
@@ -35,7 +36,7 @@ from remora_plugins.rayjob import start_params
 from remora_plugins.rayjob.mounts import Mounts
 from remora_plugins.rayjob.records import PrivateCluster
 from remora_plugins.rayjob.settings import RayJobSettings
-from remora_plugins.rayjob.spec import REDACTED, Pod, Work
+from remora_plugins.rayjob.spec import Pod, Work
 
 _SCRIPT = Path(__file__).with_name("in_ray.py")
 _OWN_FLAGS = (

@@ -1,6 +1,5 @@
 """Reading the `spec` of a RayJob, which is also the `jobTemplate` of a RayCronJob."""
 
-import base64
 import itertools
 import shlex
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from remora.api import BadRequest, convert
 from remora_plugins.rayjob.cluster_spec import read_cluster
 from remora_plugins.rayjob.config_data import ConfigData
 from remora_plugins.rayjob.documents import read_documents
+from remora_plugins.rayjob.objects import from_base64
 from remora_plugins.rayjob.spec import (
     Amount,
     Condition,
@@ -134,7 +134,7 @@ def _runtime_env(spec: _Spec, subject: str) -> dict[str, Any]:
     if spec.runtime_env_yaml:
         raise BadRequest(f"{subject} has both runtimeEnv and runtimeEnvYAML; keep one.")
     try:
-        decoded = base64.b64decode("".join(spec.runtime_env.split()), validate=True)
+        decoded = from_base64(spec.runtime_env)
     except ValueError:
         raise BadRequest(f"{subject}: runtimeEnv is not base64; use runtimeEnvYAML.") from None
     return _mapping(decoded, f"{subject}: runtimeEnv")

@@ -1,5 +1,6 @@
 """What all Kubernetes objects have: a kind and metadata."""
 
+import base64
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -46,3 +47,8 @@ def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: without_nulls(item) for key, item in value.items() if item is not None}
     return [*map(without_nulls, value)] if isinstance(value, list) else value
+
+
+def from_base64(text: str) -> bytes:
+    """It may be wrapped over several lines. Raises `ValueError`."""
+    return base64.b64decode("".join(text.split()), validate=True)

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 
 from remora.api import JobRequest, ScheduleSpec, redact_runtime_env
-
-REDACTED = "<redacted>"
+from remora.api.provisional import REDACTED
 
 Seconds = Annotated[int, msgspec.Meta(ge=0, le=10 * 365 * 86400)]
 Deadline = Annotated[int, msgspec.Meta(ge=1, le=10 * 365 * 86400)]

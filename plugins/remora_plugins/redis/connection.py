@@ -9,6 +9,7 @@ import redis.asyncio as redis
 from redis.exceptions import AuthenticationError, NoPermissionError, RedisError, ResponseError
 
 from remora.api import ConfigError, StoreRefused, Unavailable
+from remora.api.provisional import REDACTED
 from remora_plugins.redis.settings import RedisSettings, Server
 
 Command = Sequence[str | bytes | int]
@@ -60,7 +61,7 @@ class Connection:
             # A failed transaction quotes its command, and so a job's record, before the cause.
             cause = str(error).rpartition("caused error: ")[2].rstrip(". ")
             if self._server.password:
-                cause = cause.replace(self._server.password, "<redacted>")
+                cause = cause.replace(self._server.password, REDACTED)
             refused = isinstance(error, AuthenticationError | NoPermissionError)
             if refused or any(refusal in cause for refusal in _REFUSALS):
                 raise StoreRefused(f"{self._server} refuses this agent: {cause}.") from None

@@ -17,7 +17,7 @@ from remora.api import (
     PolicyKey,
     RemoraError,
 )
-from remora.api.provisional import is_array
+from remora.api.provisional import element_id, is_array
 
 RESUME = PolicyKey("remora/resume", str, "a job's id")
 FORMER_URI_KEY = "remora_former_working_dir"
@@ -60,7 +60,7 @@ async def fill_directory(agent: Agent, job: Job, launch: Launch) -> JobPatch | N
             if await files.copy(source.job, launch.directory, launch.log, index=index):
                 # Other code goes on top. The same again would undo what the job has changed in it.
                 return JobPatch(resumed=source.same_code)
-            if index is not None and await _has_run(agent, f"{source.job.id}_{index}"):
+            if index is not None and await _has_run(agent, element_id(source.job.id, index)):
                 break  # It has had whatever the earlier ones left.
         except (NotFound, OSError) as error:
             cause = f"{error.strerror}." if isinstance(error, OSError) else error
@@ -75,10 +75,9 @@ def working_dir(job: Job) -> object:
 
 async def _has_run(agent: Agent, id: str) -> bool:
     try:
-        job = await agent.require(Jobs).resolve(id)
+        return (await agent.require(Jobs).resolve(id)).has_started
     except RemoraError:
         return False
-    return any(attempt.start_time for attempt in job.attempts)
 
 
 def _sources(agent: Agent, job: Job) -> list[Source]:

@@ -123,10 +123,29 @@ class ScheduleService:
             await self.directory.publish(name)
 
     def summary(self, name: str) -> Summary | None:
+        record = self._rows(name).record()
+        return self._summary_of(record) if record else None
+
+    def details(self, name: str, *, reveal: bool = False) -> Details:
         rows = self._rows(name)
         if (record := rows.record()) is None:
-            return None
-        workload, runner = self._workloads.get(record.kind), self._runners.get(name)
+            raise no_such_schedule(name)
+        next_times = []
+        with contextlib.suppress(BadRequest):
+            cron = _cron(record.spec)
+            coming = cron.after(max(now_ms(), rows.handled_until()))
+            next_times = [cron.format(time) for time in itertools.islice(coming, 3)]
+        workload = self._workloads.get(record.kind)
+        return Details(
+            **asdict(self._summary_of(record)),
+            next_times=next_times,
+            template=record.template if reveal else workload and workload.redact(record.template),
+            runs=rows.runs(),
+        )
+
+    def _summary_of(self, record: Record) -> Summary:
+        rows = self._rows(record.spec.name)
+        workload, runner = self._workloads.get(record.kind), self._runners.get(rows.name)
         next_time = None
         with contextlib.suppress(BadRequest):  # The machine has lost its zones; the runner says so.
             next_time = (
@@ -142,24 +161,6 @@ class ScheduleService:
             active=len(rows.active()),
             last_run=next(iter(rows.runs(1)), None),
             message=runner.obstacle if runner and not record.paused else None,
-        )
-
-    def details(self, name: str, *, reveal: bool = False) -> Details:
-        rows = self._rows(name)
-        record, summary = rows.record(), self.summary(name)
-        if not (record and summary):
-            raise no_such_schedule(name)
-        next_times = []
-        with contextlib.suppress(BadRequest):
-            cron = _cron(record.spec)
-            coming = cron.after(max(now_ms(), rows.handled_until()))
-            next_times = [cron.format(time) for time in itertools.islice(coming, 3)]
-        workload = self._workloads.get(record.kind)
-        return Details(
-            **asdict(summary),
-            next_times=next_times,
-            template=record.template if reveal else workload and workload.redact(record.template),
-            runs=rows.runs(),
         )
 
     async def _check_room(self, name: str) -> None:
